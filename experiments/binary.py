@@ -1,0 +1,55 @@
+"""What every binary shares: help, flag parsing, and errors without tracebacks."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from absl import flags
+
+
+def run(job: Callable[[], None], usage: str | None) -> None:
+    """Parses the flags and calls `job`. Binaries import JAX inside `job`, so that help and typos cost no wait."""
+    if {"-h", "--help", "--helpfull"} & set(sys.argv[1:]):
+        print(_help(usage or ""))
+        return
+    try:
+        extra = flags.FLAGS(sys.argv)[1:]
+    except flags.Error as error:
+        _fail(f"{error}\nSee `{sys.argv[0]} --help`.")
+    if extra:
+        _fail(
+            f"Unexpected argument {extra[0]!r}. Write flags as --name=value, and lists with commas and no spaces."
+        )
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    try:
+        from jaxrobust.errors import InputError
+
+        try:
+            job()
+        except InputError as error:
+            _fail(str(error))
+    except OSError as error:
+        _fail(
+            f"{error.strerror or error}: {error.filename or 'while reading or writing'}. Check the path and disk."
+        )
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _fail(message: str) -> NoReturn:
+    sys.exit(f"error: {message}")
+
+
+def _help(usage: str) -> str:
+    lines = [usage.strip(), "", "flags:"]
+    for module, defined in flags.FLAGS.flags_by_module_dict().items():
+        if module.startswith("absl"):
+            continue
+        for flag in defined:
+            default = "" if flag.default in (None, [], False) else f" Default: {flag.default_as_str[1:-1]}."
+            lines.append(flags.text_wrap(flag.help + default, 100, " " * 24, f"  --{flag.name} ".ljust(24)))
+    return "\n".join([*lines, "  --flagfile".ljust(24) + "Read more flags from a file, one on each line."])

@@ -1,0 +1,28 @@
+"""The `jaxrobust` command, which hands over to one binary. It imports nothing heavy, so help is instant."""
+
+import importlib
+import sys
+
+COMMANDS = {
+    "convert": "turn a PyTorch checkpoint into a saved model",
+    "predict": "classify images, with or without a defence",
+    "evaluate": "measure accuracy on clean, attacked and shifted images",
+}
+
+
+def main() -> None:
+    command = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    if command in ("-h", "--help", "help"):
+        listing = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+        print(
+            f"usage: jaxrobust COMMAND [--flag=value ...]\n\n{listing}\n\nFor flags: jaxrobust COMMAND --help"
+        )
+        return
+    if command not in COMMANDS:
+        sys.exit(f"error: unknown command {command!r}. Choose from {', '.join(COMMANDS)}.")
+    sys.argv[:2] = [f"jaxrobust {command}"]
+    importlib.import_module(f"{__package__}.{command}").main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Compiles a kernel once for each shape, and keeps compile time apart from working time."""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from jaxrobust.compute.convolutions import fast_convolutions
+
+
+@dataclasses.dataclass
+class Stopwatch:
+    """Wall-clock seconds spent tracing and compiling, and on everything else."""
+
+    compiling: float = 0.0
+    working: float = 0.0
+
+
+_running: contextvars.ContextVar[tuple[Stopwatch, ...]] = contextvars.ContextVar("stopwatches", default=())
+
+
+@contextlib.contextmanager
+def stopwatch() -> Iterator[Stopwatch]:
+    """Times the enclosed block. The readings are complete once it ends."""
+    watch, start = Stopwatch(), time.perf_counter()
+    token = _running.set((*_running.get(), watch))
+    try:
+        yield watch
+    finally:
+        _running.reset(token)
+        watch.working = time.perf_counter() - start - watch.compiling
+
+
+@contextlib.contextmanager
+def counted_as_compiling() -> Iterator[None]:
+    """Books the enclosed block as compile time on every running stopwatch."""
+    watches, start = _running.get(), time.perf_counter()
+    token = _running.set(())
+    try:
+        yield
+    finally:
+        _running.reset(token)
+        for watch in watches:
+            watch.compiling += time.perf_counter() - start
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether this code runs under `jit`, `grad` or `vmap`, so that arrays cannot be read on the host."""
+    # The probe reveals an enclosing `jit` even when all the arrays at hand are constants.
+    probe = jax.lax.full((), 0.0)
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((probe, trees)))
+
+
+@functools.cache
+def _jitted(kernel: Callable[..., Any], wide_vectors: bool = False) -> Any:
+    # XLA stops at 256-bit vectors unless asked; the rest is worth about 5%. Only a whole program takes options.
+    options = {"xla_cpu_prefer_vector_width": 512} if wide_vectors else None
+    return jax.jit(fast_convolutions(kernel, winograd=True), compiler_options=options)
+
+
+def compiled(kernel: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    """The executable of a module-level `kernel` for arguments like `args`, on their device.
+
+    It is built in the calling thread, whose settings (such as matmul precision) hold wherever it then runs.
+    """
+    with counted_as_compiling():
+        return _jitted(kernel, jax.default_backend() == "cpu").lower(*args).compile()
+
+
+def run(kernel: Callable[..., Any], *args: Any) -> Any:
+    """Runs `kernel` as one program with fast convolutions, or adds it to the enclosing trace."""
+    if is_traced(args):
+        return _jitted(kernel)(*args)
+    return jax.block_until_ready(compiled(kernel, *args)(*args))

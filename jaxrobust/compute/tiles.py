@@ -1,0 +1,103 @@
+"""Runs a kernel over any number of independent rows, in tiles of one fixed shape.
+
+One shape means one compilation and bounded memory, and a row's answer does not depend on how many others
+there are. Tiles go to lanes: a thread for each CPU core, or for each accelerator. Lanes never communicate.
+"""
+
+import concurrent.futures
+import math
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrobust.compute import compiling
+
+Kernel = Callable[[Any, Any], Any]
+
+# On CPU a tile is about this many pixels: enough to amortise the weights, few enough to stay in cache.
+_CPU_PIXELS = 8 * 32 * 32
+# What a gradient keeps for each pixel of input, in the largest common networks.
+_BYTES_PER_PIXEL = 100_000
+
+
+def lanes() -> list[Any]:
+    """The device of each lane."""
+    devices = jax.local_devices()
+    if devices[0].platform != "cpu":
+        return devices
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return [devices[lane % len(devices)] for lane in range(max(cores, len(devices)))]
+
+
+def tile_size(image_shape: tuple[int, ...]) -> int:
+    """Rows in a tile, for images whose shape ends in (height, width, channels)."""
+    pixels, device = math.prod(image_shape[-3:-1]), jax.local_devices()[0]
+    if device.platform == "cpu":
+        return int(np.clip(_CPU_PIXELS // pixels, 2, 64))
+    fitting = device.memory_stats()["bytes_limit"] / (pixels * _BYTES_PER_PIXEL)
+    return 2 ** int(np.clip(np.log2(fitting), 0, 9))
+
+
+def map_rows(kernel: Kernel, shared: Any, rows: Any, tile: int, index: Any = None) -> Any:
+    """Returns `kernel(shared, rows)`, computed `tile` rows at a time.
+
+    Args:
+      kernel: a module-level function that treats rows independently and returns arrays with a row each.
+      shared: a pytree that every tile sees whole, such as a model and its settings.
+      rows: a tuple of pytrees, whose arrays have a leading axis of rows.
+      tile: rows in a tile. The last tile is filled with repeats, whose results are dropped.
+      index: for each member of `rows`, an integer array that says which of its rows to use, or None for all
+        in order. An image can so serve many rows without being copied.
+
+    Returns:
+      NumPy arrays; or, under a JAX transformation, traced arrays from a `lax.map` over the tiles.
+    """
+    index = index or (None,) * len(rows)
+    count = len(jax.tree.leaves(rows[0])[0] if index[0] is None else index[0])
+    traced = compiling.is_traced(shared, rows, index)
+    rows, index = jax.tree.map(jnp.asarray if traced else np.asarray, (rows, index))
+
+    def take(positions: Any) -> tuple[Any, ...]:
+        picks = [positions if i is None else i[positions] for i in index]
+        return tuple(jax.tree.map(lambda a, p=p: a[p], part) for part, p in zip(rows, picks, strict=True))
+
+    if traced and count <= tile:
+        return compiling.run(kernel, shared, take(np.arange(count)))
+    tiles = np.minimum(np.arange(-(-count // tile) * tile), count - 1).reshape(-1, tile)
+    if traced:
+        stacked = jax.lax.map(lambda positions: compiling.run(kernel, shared, take(positions)), tiles)
+        return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], stacked)
+    return _run_on_lanes(kernel, shared, take, tiles, count)
+
+
+def _run_on_lanes(
+    kernel: Kernel, shared: Any, take: Callable[[Any], Any], tiles: np.ndarray, count: int
+) -> Any:
+    devices, example = lanes()[: len(tiles)], take(tiles[0])
+    placed = {device: jax.device_put(shared, device) for device in dict.fromkeys(devices)}
+    programs = {device: compiling.compiled(kernel, placed[device], example) for device in placed}
+    shapes, structure = jax.tree.flatten(programs[devices[0]].out_info)  # type: ignore[attr-defined]
+    outputs = [np.empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in shapes]
+    pending, stop = iter(list(tiles)), threading.Event()
+
+    def work(device: Any) -> None:
+        for positions in pending:
+            if stop.is_set():
+                return
+            results = jax.tree.leaves(programs[device](placed[device], take(positions)))
+            first, last = positions[0], positions[-1] + 1
+            for output, result in zip(outputs, results, strict=True):
+                output[first:last] = np.asarray(result)[: last - first]
+
+    with concurrent.futures.ThreadPoolExecutor(len(devices)) as pool:
+        try:
+            for lane in concurrent.futures.as_completed([pool.submit(work, device) for device in devices]):
+                lane.result()
+        finally:
+            stop.set()  # After an error or Ctrl-C, wait for one tile and not for all.
+    return jax.tree.unflatten(structure, outputs)

@@ -1,0 +1,1 @@
+"""Test-time defences. Each turns a model into another."""

@@ -1,0 +1,189 @@
+"""CODIP: classify by the shortest transformation toward each class (Blau et al., arXiv 2303.15409)."""
+
+import functools
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxrobust.compute import compiling, tiles
+from jaxrobust.errors import InputError
+from jaxrobust.inputs import as_images
+from jaxrobust.keys import image_keys
+from jaxrobust.model import Model, as_model, no_keys, predictions
+from jaxrobust.threat import l2_norm, l2_unit
+
+# (values in an image, alpha, gamma): a working point for CIFAR, and the authors' one for ImageNet.
+_ANCHORS = ((3 * 32 * 32, 0.3, 300 / 3072), (3 * 224 * 224, 6.0, 5500 / 150528))
+_LARGEST_GAMMA = 10
+
+
+class CodipResult(NamedTuple):
+    """Per-image results.
+
+    Attributes:
+      prediction: (batch,), the nearest class; of equally near ones, the one with the highest logit.
+      distances: (batch, classes), the l2 length of each transformation; inf for a class not tried.
+      targets: (batch, k), the classes tried, in rising order.
+      images: (batch, k, H, W, C), the image transformed toward each of `targets`, if asked for.
+    """
+
+    prediction: jax.Array
+    distances: jax.Array
+    targets: jax.Array
+    images: jax.Array | None
+
+
+def codip(
+    model: Model | Callable[..., Any],
+    images: Any,
+    alpha: float | None = None,
+    gamma: float | None = None,
+    steps: int = 30,
+    top_k: int | None = None,
+    *,
+    return_images: bool = False,
+    key: Any = None,
+) -> CodipResult:
+    """Algorithm 1. For each class c, from T = 0, repeats
+
+        G = d/dT [cross_entropy(model(x + T), c) + gamma * |T|^2],    T = clip(x + T - alpha * G / |G|) - x
+
+    and predicts the class with the shortest T. As in the authors' code, x + T is clipped to [0, 1], not T.
+    Unlike there, a zero gradient takes no step, and an image that noise has pushed beyond [0, 1] is clipped
+    first, so that the clipping does not count as distance.
+
+    Args:
+      model: an adversarially trained classifier, or any function from images to logits.
+      images: (batch, H, W, C) in [0, 1], or uint8.
+      alpha: the l2 length of a step. The default grows with the image: 0.3 at 32 pixels, 6 at 224.
+      gamma: the weight of the squared norm. The default is 0.098 at 32 pixels and 0.037 at 224.
+      steps: an even number.
+      top_k: try only the classes with the k highest logits (CODIP Top-k). None tries all.
+      return_images: also return the transformed images, which take k times the memory of the input.
+      key: for a randomized model.
+    """
+    images = as_images(images, noisy=True)
+    defense = Codip.create(as_model(model, images.shape), images.shape, alpha, gamma, steps, top_k)
+    keys = image_keys(key, len(images)) if defense.randomized else no_keys(len(images))
+    return jax.device_put(defense.transform(images, keys, return_images))
+
+
+class Codip(Model):
+    """A model defended by `codip`. Its scores are the negated distances."""
+
+    model: Model
+    alpha: Any
+    gamma: Any
+    steps: int = struct.field(pytree_node=False)
+    top_k: int | None = struct.field(pytree_node=False)
+
+    @classmethod
+    def create(
+        cls,
+        model: Model,
+        image_shape: tuple[int, ...],
+        alpha: float | None = None,
+        gamma: float | None = None,
+        steps: int = 30,
+        top_k: int | None = None,
+    ) -> "Codip":
+        """Checks the settings, and fills in the defaults for images whose shape ends in (H, W, C)."""
+        values = math.prod(image_shape[-3:])
+        small, large = np.array(_ANCHORS)
+        position = math.log(values / small[0]) / math.log(large[0] / small[0])
+        _, default_alpha, default_gamma = (small * (large / small) ** position).tolist()
+        alpha, gamma = default_alpha if alpha is None else alpha, default_gamma if gamma is None else gamma
+        if not isinstance(steps, numbers.Integral) or steps < 2 or steps % 2:
+            raise InputError(
+                f"CODIP needs an even step count, 2 or more, and got {steps}. Steps of fixed length fall into "
+                "a cycle of period two, and an odd count ends on the wrong side of it. The paper uses 30."
+            )
+        if top_k is not None and (not isinstance(top_k, numbers.Integral) or top_k < 1):
+            raise InputError(f"CODIP's top_k is {top_k}. Give a whole number, 1 or more.")
+        if not isinstance(alpha, jax.core.Tracer) and not 0 < alpha < math.inf:
+            raise InputError(
+                f"CODIP's alpha is {alpha}. Give a positive step length, such as {default_alpha:.2g}."
+            )
+        if not isinstance(gamma, jax.core.Tracer):
+            if not 0 <= gamma < math.inf:
+                raise InputError(f"CODIP's gamma is {gamma}. Give 0 or more, such as {default_gamma:.2g}.")
+            if gamma > _LARGEST_GAMMA:
+                raise InputError(
+                    f"A gamma of {gamma:g} looks like the CODIP authors' code, which averages the penalty over "
+                    f"pixels. Here it is summed, as in the paper: use {gamma:g}/{values} = {gamma / values:.4g}."
+                )
+        return cls(model, alpha * 1.0, gamma * 1.0, int(steps), top_k)
+
+    @property
+    def randomized(self) -> bool:
+        return self.model.randomized
+
+    def classes(self, image_shape: tuple[int, ...]) -> int:
+        return self.model.classes(image_shape)
+
+    def scores(self, images: Any, keys: Any) -> Any:
+        result = self.transform(images, keys)
+        xp = np if isinstance(result.distances, np.ndarray) else jnp
+        # Lets argmax break ties as `prediction` does. The smallest normal float is lost in any other sum.
+        winner = xp.arange(result.distances.shape[1]) == result.prediction[:, None]
+        return winner * (result.distances * np.float32(2e-7) + np.finfo(np.float32).tiny) - result.distances
+
+    def forward(self, images: jax.Array, keys: jax.Array) -> jax.Array:
+        return self.scores(images, keys)
+
+    def transform(self, images: Any, keys: Any, return_images: bool = False) -> CodipResult:
+        """Runs the defence on checked images, with a row of work for each image and class."""
+        xp: Any = jnp if compiling.is_traced(self, images, keys) else np
+        images = xp.where(images < 0, 0, xp.where(images > 1, 1, images))
+        logits = self.model.scores(images, keys)
+        targets = xp.sort(xp.argsort(-logits, axis=1, stable=True)[:, : self.top_k], axis=1).astype(np.int32)
+        count, k = targets.shape
+        owner = np.arange(count).repeat(k)
+        kernel = _distances_and_images if return_images else _distances
+        rows = (targets.reshape(-1), (images, keys))
+        lengths, transformed = tiles.map_rows(
+            kernel, self, rows, tiles.tile_size(images.shape), (None, owner)
+        )
+
+        distances = xp.full(logits.shape, np.inf, np.float32)
+        if xp is np:
+            distances[owner, rows[0]] = lengths
+        else:
+            distances = distances.at[owner, rows[0]].set(lengths)
+        nearest = distances.min(1, keepdims=True)
+        prediction = predictions(xp.where(distances > nearest, -np.inf, logits + 0 * nearest))
+        transformed = transformed.reshape(count, k, *images.shape[1:]) if return_images else None
+        return CodipResult(prediction, distances, targets, transformed)
+
+    def step(self, image: jax.Array, offset: jax.Array, target: jax.Array, key: jax.Array) -> jax.Array:
+        """Lines 5 and 6 of Algorithm 1, for one (H, W, C) image and one class."""
+
+        def cross_entropy(point: jax.Array) -> jax.Array:
+            return -jax.nn.log_softmax(self.model.forward(point[None], key[None])[0])[target]
+
+        gradient = jax.grad(cross_entropy)(image + offset) + 2 * self.gamma * offset
+        return jnp.clip(image + offset - self.alpha * l2_unit(gradient), 0, 1) - image
+
+
+def _distances_and_images(defense: Codip, rows: Any) -> tuple[jax.Array, jax.Array]:
+    def toward(target: jax.Array, image: jax.Array, key: jax.Array) -> jax.Array:
+        # With the checkpoint, a gradient through the defence stores one offset per step and no activations.
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def advance(offset: jax.Array, _: None) -> tuple[jax.Array, None]:
+            return defense.step(image, offset, target, key), None
+
+        return jax.lax.scan(advance, jnp.zeros_like(image), length=defense.steps)[0]
+
+    targets, (images, keys) = rows
+    offsets = jax.vmap(toward)(targets, images, keys)
+    return l2_norm(offsets).reshape(-1), jnp.clip(images + offsets, 0, 1)
+
+
+def _distances(defense: Codip, rows: Any) -> tuple[jax.Array, None]:
+    return _distances_and_images(defense, rows)[0], None

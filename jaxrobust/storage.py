@@ -1,0 +1,122 @@
+"""Saves and loads classifiers through Orbax. docs/formats.md describes the folder."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import flax
+import flax.linen as nn
+import jax
+import numpy as np
+
+from jaxrobust.classifier import Classifier
+from jaxrobust.data.preprocessing import Preprocessing
+from jaxrobust.errors import InputError
+from jaxrobust.models import FAMILIES
+
+FORMAT = 1
+
+
+def save(model: Classifier, path: str | os.PathLike[str]) -> None:
+    """Writes a new folder, which appears whole or not at all. Nothing is ever overwritten."""
+    import orbax.checkpoint as ocp  # Slow to import, and many runs never need it.
+
+    if not isinstance(model, Classifier):
+        raise InputError(f"Only a Classifier can be saved, not a {type(model).__name__}.")
+    folder = check_destination(path)
+    try:
+        description = json.loads(json.dumps(_describe(model)))
+    except TypeError as error:
+        raise InputError(f"The model's kwargs must be plain JSON values to be saved: {error}.") from None
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    if folder.exists():
+        folder.rmdir()
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(folder, _arrays(model), custom_metadata=description)
+
+
+def check_destination(path: str | os.PathLike[str]) -> Path:
+    """The absolute path, if `save` may write there."""
+    folder = Path(path).expanduser().resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{path} already exists, and a model never replaces anything. Choose a new folder.")
+    return folder
+
+
+def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Classifier:
+    """Reads a folder that `save` wrote. No code is stored, so a model of your own needs its `module` again."""
+    import orbax.checkpoint as ocp
+
+    folder = Path(path).expanduser().resolve()
+    if not folder.exists():
+        raise InputError(f"There is no model at {path}. Check the path.")
+    if not (folder / "_CHECKPOINT_METADATA").is_file():
+        raise InputError(f"{path} is not a saved model. For a PyTorch file, run `jaxrobust convert` first.")
+    try:
+        with ocp.StandardCheckpointer() as checkpointer:
+            description: Any = checkpointer.metadata(folder).custom_metadata
+            version = description["format"]
+            arrays = checkpointer.restore(folder) if version == FORMAT else None
+    except Exception as error:  # Orbax and TensorStore raise many kinds, down to a bare Exception.
+        raise InputError(
+            f"{path} is damaged, or jaxrobust did not write it. Convert or copy it again."
+        ) from error
+    if arrays is None:
+        raise InputError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade jaxrobust.")
+    preprocessing = description["preprocessing"]
+    return Classifier(
+        module or _build(description, path),
+        **jax.device_put(arrays),
+        clamp=description["clamp"],
+        preprocessing=preprocessing and Preprocessing(**preprocessing),
+        kwargs=flax.core.freeze(description["kwargs"]),
+    )
+
+
+def digest(model: Classifier) -> str:
+    """A SHA-256 of the weights, the architecture and the input handling."""
+    hasher = hashlib.sha256(json.dumps(_describe(model), sort_keys=True, default=repr).encode())
+    for path, leaf in jax.tree.leaves_with_path(_arrays(model)):
+        hasher.update(f"{jax.tree_util.keystr(path)}{leaf.shape}".encode())
+        hasher.update(leaf.tobytes())
+    return hasher.hexdigest()
+
+
+def _arrays(model: Classifier) -> dict[str, Any]:
+    # NumPy arrays restore on any number of devices, which saved JAX arrays do not.
+    return {
+        "variables": jax.tree.map(np.asarray, flax.core.unfreeze(dict(model.variables))),
+        "mean": np.asarray(model.mean, np.float32).reshape(-1),
+        "std": np.asarray(model.std, np.float32).reshape(-1),
+    }
+
+
+def _describe(model: Classifier) -> dict[str, Any]:
+    kind = type(model.module)
+    family = next((name for name, known in FAMILIES.items() if known is kind), None)
+    fields = [field.name for field in dataclasses.fields(kind) if field.name not in ("parent", "name")]
+    return {
+        "format": FORMAT,
+        "family": family,
+        "class_name": kind.__name__,
+        "options": {name: getattr(model.module, name) for name in fields} if family else {},
+        "clamp": model.clamp,
+        "preprocessing": model.preprocessing and dataclasses.asdict(model.preprocessing),
+        "kwargs": dict(model.kwargs),
+    }
+
+
+def _build(description: dict[str, Any], path: str | os.PathLike[str]) -> nn.Module:
+    if description["family"] is None:
+        raise InputError(
+            f"{path} holds the weights of your own {description['class_name']}, whose code is not stored. "
+            "Load it in Python with jaxrobust.load(path, module=...)."
+        )
+    options = {k: tuple(v) if isinstance(v, list) else v for k, v in description["options"].items()}
+    try:
+        return FAMILIES[description["family"]](**options)
+    except (KeyError, TypeError):
+        raise InputError(f"{path} uses an architecture from a later release. Upgrade jaxrobust.") from None
