@@ -1,5 +1,19 @@
 """Import, harden and honestly evaluate adversarially trained image classifiers."""
 
+from jaxrobust.attacks import (
+    AttackResult,
+    admix,
+    apgd,
+    apgd_t,
+    autoattack,
+    fab_t,
+    fast,
+    l2t,
+    mifgsm,
+    pgd,
+    square,
+    topk,
+)
 from jaxrobust.classifier import Classifier
 from jaxrobust.defenses.adaptive_bn import AdaptiveBN, adapt_bn, merge_stats
 from jaxrobust.defenses.codip import Codip, CodipResult, codip
@@ -10,6 +24,7 @@ from jaxrobust.threat import Threat
 
 __all__ = [
     "AdaptiveBN",
+    "AttackResult",
     "Classifier",
     "Codip",
     "CodipResult",
@@ -17,8 +32,19 @@ __all__ = [
     "Model",
     "Threat",
     "adapt_bn",
+    "admix",
+    "apgd",
+    "apgd_t",
+    "autoattack",
     "codip",
+    "fab_t",
+    "fast",
+    "l2t",
     "load",
     "merge_stats",
+    "mifgsm",
+    "pgd",
     "save",
+    "square",
+    "topk",
 ]

@@ -1,5 +1,6 @@
 """Checks on images and labels, which bring them into the library's one currency."""
 
+import numbers
 from typing import Any
 
 import jax
@@ -93,3 +94,10 @@ def as_labels(labels: Any, count: int, classes: int) -> Any:
                 f"classes. Number them 0 to {classes - 1}, and check that the data fits the model."
             )
     return labels.astype(np.int32)
+
+
+def as_count(value: Any, name: str) -> int:
+    """Returns a setting that must be a whole number, 1 or more."""
+    if not isinstance(value, numbers.Integral) or value < 1:
+        raise InputError(f"{name} is {value!r}. Give a whole number, 1 or more.")
+    return int(value)

@@ -25,13 +25,22 @@ class Model(struct.PyTreeNode):
         """Whether the scores depend on a key."""
         return False
 
+    @property
+    def depends_on_batch(self) -> bool:
+        """Whether an image's scores depend on the other images of its batch, by design."""
+        return False
+
+    def tile_size(self, image_shape: tuple[int, ...]) -> int:
+        """How many images, of a shape that ends in (height, width, channels), to give `forward` at once."""
+        return tiles.tile_size(image_shape)
+
     def forward(self, images: jax.Array, keys: jax.Array) -> jax.Array:
         """Scores (batch, classes) for traced float32 images, with a raw key for each. Nothing is checked."""
         raise NotImplementedError
 
     def scores(self, images: Any, keys: Any) -> Any:
         """`forward` for any number of checked images, on all cores."""
-        return tiles.map_rows(_forward, self, (images, keys), tiles.tile_size(images.shape))
+        return tiles.map_rows(_forward, self, (images, keys), self.tile_size(images.shape))
 
     def __call__(self, images: Any, key: Any = None) -> jax.Array:
         """Scores (batch, classes) for NHWC images in [0, 1], or uint8. A randomized model needs `key`."""

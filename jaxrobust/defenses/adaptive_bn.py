@@ -92,6 +92,10 @@ class AdaptiveBN(Model):
         logits, stats = compiling.run(_adapt, self, images, mask)
         return logits, self.model.with_stats(stats)
 
+    @property
+    def depends_on_batch(self) -> bool:
+        return True
+
     def classes(self, image_shape: tuple[int, ...]) -> int:
         return self.model.classes(image_shape)
 
