@@ -1,4 +1,4 @@
-"""Rows of .npy and .npz files, read with plain seeks: pages of a memory map would count as the process's own."""
+"""Rows of .npy and .npz files, read with seeks: the pages of a memory map would count as memory in use."""
 
 import contextlib
 import math
@@ -20,8 +20,10 @@ from jaxrobust.data.source import Rows, Take
 from jaxrobust.errors import InputError
 
 MAX_IN_MEMORY = 4 << 30
+MAX_ARRAYS = 256
 _BLOCK = 1 << 20
 _DAMAGE = (ValueError, EOFError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+_PICKLED = "The array holds pickled Python objects, which are never loaded. Save it with a numeric type."
 _TRUNCATED = "The file is cut short: it holds less than its header claims. Save or download it again."
 
 
@@ -30,16 +32,16 @@ def npy_rows(path: Path) -> Rows:
     return _rows(lambda: path.open("rb"), path.stat().st_size, lambda: (path.open("rb"), 0))
 
 
-def npz_keys(path: Path) -> list[str]:
+def npz_arrays(path: Path) -> dict[str, Rows]:
+    """The arrays of a .npz file, compressed or not."""
     with _numpy_format(), zipfile.ZipFile(path) as archive:
-        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    if len(members) > MAX_ARRAYS:
+        raise InputError(f"The file holds over {MAX_ARRAYS} arrays. Stack the images into one.")
+    return {member.filename.removesuffix(".npy"): _member_rows(path, member) for member in members}
 
 
-def npz_rows(path: Path, key: str) -> Rows:
-    """One array of a .npz file, compressed or not."""
-    with zipfile.ZipFile(path) as archive:
-        member = archive.getinfo(f"{key}.npy")
-
+def _member_rows(path: Path, member: zipfile.ZipInfo) -> Rows:
     def stream() -> IO[bytes]:
         with zipfile.ZipFile(path) as archive:
             return archive.open(member)
@@ -77,37 +79,41 @@ def _check_fits(size: int, remedy: str) -> None:
         raise InputError(f"An array of {size / 2**30:.1f} GiB would have to be read whole. {remedy}")
 
 
-def _rows(
-    stream: Callable[[], IO[bytes]], size: int, in_place: Callable[[], tuple[IO[bytes], int]] | None
-) -> Rows:
-    """`stream` opens the `size` bytes in order; `in_place` gives a seekable file and where they start in it."""
+def _rows(stream: Callable[[], IO[bytes]], size: int, in_place: Callable[[], tuple[IO[bytes], int]] | None) -> Rows:
+    """`stream` opens the `size` bytes in order; `in_place` gives a seekable file and their offset in it."""
     with _numpy_format(), stream() as file:
         form = np.lib.format
-        read_header = (
-            form.read_array_header_1_0 if form.read_magic(file)[0] == 1 else form.read_array_header_2_0
-        )
+        read_header = form.read_array_header_1_0 if form.read_magic(file)[0] == 1 else form.read_array_header_2_0
         shape, by_column, dtype = read_header(file)
         start, total = file.tell(), math.prod(shape) * dtype.itemsize
-        if dtype.hasobject:
-            raise InputError(
-                "The array holds pickled Python objects, which are never loaded. "
-                "Stack the images into one numeric array, or save them as image files."
-            )
-        if not 0 <= total <= size - start:
-            raise InputError(_TRUNCATED)
-        if by_column or not shape:
-            _check_fits(total, "It is in Fortran order: save np.ascontiguousarray(images).")
-            return Rows.of(np.frombuffer(file.read(total), dtype).reshape(shape or 1, order="F"))
+    if not dtype.hasobject and not 0 <= total <= size - start:
+        raise InputError(_TRUNCATED)
+    shape = shape or (1,)
     stride = math.prod(shape[1:]) * dtype.itemsize
 
     def window(span: range) -> Take:
+        if dtype.hasobject:
+            raise InputError(_PICKLED)
+        if by_column:
+            _check_fits(total, "It is in Fortran order: save np.ascontiguousarray(images).")
+            with _numpy_format(), stream() as packed:
+                return Rows.of(form.read_array(packed)).window(span)
         first = start + span.start * stride
         if in_place is None:
             return _reader(_unpacked(stream, first, len(span) * stride), 0, shape[1:], dtype)
+        if len(span) == shape[0]:
+            _verify_checksum(stream)
         file, base = in_place()
         return _reader(file, base + first, shape[1:], dtype)
 
     return Rows(shape, dtype, window)
+
+
+def _verify_checksum(stream: Callable[[], IO[bytes]]) -> None:
+    """A member of a .npz file is checked when it is read to its end. A .npy file has no checksum."""
+    with _numpy_format(), stream() as file:
+        while isinstance(file, zipfile.ZipExtFile) and file.read(_BLOCK):
+            pass
 
 
 def _unpacked(stream: Callable[[], IO[bytes]], start: int, size: int) -> IO[bytes]:

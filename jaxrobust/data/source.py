@@ -2,13 +2,14 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrobust.errors import InputError
 
+SPLITS = ("train", "validation", "test")
 Take = Callable[[np.ndarray], np.ndarray]
 
 
@@ -43,6 +44,7 @@ class Photos(NamedTuple):
       cropped: the publisher has already taken the centre crop.
     """
 
+    length: int
     encoded: Callable[[int], bytes]
     cropped: bool = False
 
@@ -62,3 +64,24 @@ def blaming(where: object) -> Iterator[None]:
         yield
     except (InputError, OSError) as error:
         raise InputError(f"{where}: {error}") from error
+
+
+def pick_split(available: Collection[str], split: str | None) -> str:
+    """The split asked for, or by default the held-out one. "val", "valid" and "validation" are one name."""
+    by_name = {standard_split(name): name for name in available}
+    for wanted in [standard_split(split)] if split else ["test", "validation"]:
+        if wanted in by_name:
+            return by_name[wanted]
+    if split is None and len(available) == 1:
+        return next(iter(available))
+    missing = f"no split {split!r}" if split else "no test or validation split"
+    raise InputError(f"There is {missing}. Set split to one of: {', '.join(sorted(available))}.")
+
+
+def standard_split(name: str) -> str:
+    return "validation" if name.lower() in ("val", "valid") else name.lower()
+
+
+def refuse_split(split: str | None) -> None:
+    if split is not None:
+        raise InputError(f"This data has no splits, so {split!r} cannot be picked. Leave split out.")
