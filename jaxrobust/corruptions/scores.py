@@ -1,0 +1,49 @@
+"""The mean corruption error of Hendrycks and Dietterich."""
+
+from collections.abc import Mapping
+from statistics import fmean
+
+from jaxrobust.corruptions.catalogue import NAMES
+from jaxrobust.errors import InputError
+
+# AlexNet's top-1 error on ImageNet, and on ImageNet-C averaged over the five severities.
+ALEXNET_CLEAN_ERROR = 0.435
+ALEXNET_ERRORS = {
+    "gaussian_noise": 0.886,
+    "shot_noise": 0.894,
+    "impulse_noise": 0.923,
+    "defocus_blur": 0.820,
+    "glass_blur": 0.826,
+    "motion_blur": 0.786,
+    "zoom_blur": 0.798,
+    "snow": 0.867,
+    "frost": 0.827,
+    "fog": 0.819,
+    "brightness": 0.565,
+    "contrast": 0.853,
+    "elastic_transform": 0.646,
+    "pixelate": 0.718,
+    "jpeg_compression": 0.607,
+}
+
+
+def mce(errors: Mapping[str, float], clean_error: float) -> tuple[float, float]:
+    """Returns mCE and relative mCE as ratios to AlexNet, which scores 1 on both. They hold for ImageNet only.
+
+    mCE is the mean over corruptions of error / AlexNet's error. Relative mCE first takes each model's clean error
+    from its corrupted errors.
+
+    Args:
+      errors: for each of `NAMES`, the top-1 error in [0, 1], averaged over the five severities. Other keys, such as
+        the four held-out corruptions, do not count.
+      clean_error: the top-1 error on clean images.
+    """
+    if missing := [name for name in NAMES if name not in errors]:
+        raise InputError(f"mCE needs all {len(NAMES)} corruptions. Add {', '.join(missing)}.")
+    for name, error in {"clean images": clean_error, **{name: errors[name] for name in NAMES}}.items():
+        if not 0 <= error <= 1:
+            raise InputError(f"The error on {name} is {error}. Give a share from 0 to 1, not a percentage.")
+    return (
+        fmean(errors[name] / ALEXNET_ERRORS[name] for name in NAMES),
+        fmean((errors[name] - clean_error) / (ALEXNET_ERRORS[name] - ALEXNET_CLEAN_ERROR) for name in NAMES),
+    )
