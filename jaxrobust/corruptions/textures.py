@@ -42,7 +42,8 @@ def ice(rng: Generator, height: int, width: int, scale: float) -> np.ndarray:
     crystals = 1 - np.exp(-_crystals(rng, height, width, scale))
     haze = plasma(rng, height, width, decay=1.4)
     grain = rng.standard_normal((height, width))
-    level = rng.uniform(0.4, 0.8)
+    # The level, tint and contrast follow those of crops from the published photographs.
+    level = rng.uniform(0.42, 0.9)
     texture = level + 0.3 * (crystals - crystals.mean()) + 0.3 * (haze - haze.mean()) + 0.03 * grain
     return (texture[..., None] * _TINT).clip(0, 1)
 
