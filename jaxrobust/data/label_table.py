@@ -129,12 +129,19 @@ def _entry(line: int, cells: list[str], columns: tuple[int, int], width: int) ->
     file, label = (cells[column] if column < len(cells) else "" for column in columns)
     if not file or not label:
         raise InputError(f"Line {line} lacks a file name or a label. Fill it in, or remove the line.")
-    # Spreadsheets and pandas turn 3 into 3.0.
-    return _Entry(line, file, re.sub(r"^\+?(\d+)([.,]00?)?$", r"\1", label))
+    return _Entry(line, file, _without_decimals(label))
+
+
+def _without_decimals(label: str) -> str:
+    """pandas writes 3 as 3.0 and np.savetxt as 3.000e+00. 1.000 is left, since it may be a thousand."""
+    if re.fullmatch(r"\+?\d+([.,]00?|(\.\d+)?[eE]\+?\d\d?)?", label):
+        number = float(label.replace(",", "."))
+        return str(int(number)) if number.is_integer() else label
+    return label
 
 
 def _labels(entries: list[_Entry], classes: int | None) -> np.ndarray:
-    numeric = any(re.fullmatch(r"[-+\d.,]+", entry.label) for entry in entries)
+    numeric = any(re.fullmatch(r"[-+]?\d[-+\d.,eE]*", entry.label) for entry in entries)
     for line, _, label in entries if numeric else ():
         if not is_index(label) or (classes is not None and int(label) >= classes):
             bounds = f"from 0 to {classes - 1}" if classes else "from 0 up"

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import hashing
 
-from jaxrobust.data import corrupted, tfds_records
+from jaxrobust.data import corrupted, photos, tfds_records
 from jaxrobust.data.source import Photos, Rows, Source, Take, pick_split
 from jaxrobust.errors import InputError
 
@@ -34,24 +34,36 @@ def open_tfds(name: str, split: str | None) -> Source:
         split = "validation"  # Its test split has no labels.
     split = pick_split(splits, split)
     record = tfds_records.records(builder, split)
-    undecoded = {"image": tfds.decode.SkipDecoding()}
+    # TFDS would decode with OpenCV where that is installed, and give other pixels.
+    is_file = isinstance(features["image"], tfds.features.Image)
+    decoders = {"image": tfds.decode.SkipDecoding()} if is_file else None
 
-    def example(stored: int, decoders: dict[str, Any] | None = undecoded) -> dict[str, Any]:
+    def example(stored: int) -> dict[str, Any]:
         return features.deserialize_example_np(record(int(stored)), decoders=decoders)
 
     columns = _columns(example, builder.info.splits[split].num_examples, features)
     order = _original_order(builder.name, split, columns)
     labels = columns["label"][order] if "label" in columns and columns["label"].max() >= 0 else None
     _check_order(builder.name, labels)
-    shape = tuple(features["image"].shape)
+    images = _images(lambda position: example(order[position])["image"], len(order), features["image"])
+    return Source(images, labels, columns["file_name"][order] if "file_name" in columns else None)
+
+
+def _images(image: Callable[[int], Any], count: int, feature: Any) -> Rows | Photos:
+    """Images of one fixed shape, such as CIFAR's, count as arrays, and the others as photos."""
+    shape, is_file = tuple(feature.shape), isinstance(feature, tfds.features.Image)
+    if None in shape and is_file:
+        return Photos(count, image)
     if None in shape:
-        photos = Photos(len(order), lambda position: bytes(example(order[position])["image"]))
-        return Source(photos, labels, columns["file_name"][order] if "file_name" in columns else None)
+        raise InputError("The images are tensors of varying shape. Store them as tfds.features.Image.")
+
+    def pixels(position: int) -> np.ndarray:
+        return np.asarray(photos.decode(image(position)))[..., : shape[-1]] if is_file else image(position)
 
     def window(span: range) -> Take:
-        return lambda rows: np.stack([example(stored, None)["image"] for stored in order[span.start + rows]])
+        return lambda rows: np.stack([pixels(position) for position in span.start + rows])
 
-    return Source(Rows((len(order), *shape), np.dtype(features["image"].np_dtype), window), labels)
+    return Rows((count, *shape), np.dtype(np.uint8 if is_file else feature.np_dtype), window)
 
 
 def _columns(example: Callable[[int], dict[str, Any]], count: int, features: Any) -> dict[str, np.ndarray]:

@@ -96,7 +96,7 @@ def load_table(tmp_path, write_photos):
         "filename,label\né.png,1\na.png,0\n",
         "\ufeffFile Name;Label\r\né.png;1\r\n;\r\na.png;0",
         "My photos, 2024\n\nlabel\tpath\n1\timages\\é.png\n0\t./images/a.png\n",
-        ',filename,label,targeted_label\n0, "é.png" , 1.0,5\n1,a.png,0.0,5\n',
+        ',filename,label,targeted_label\n0, "é.png" , 1.0,5\n1,a.png,0.000e+00,5\n',
         "é.png,1\na.png,0\n",
         "id,class\né,dog\nid,class\na,cat\n",
     ],

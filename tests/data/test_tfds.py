@@ -29,10 +29,10 @@ def encoded(image):
     return file
 
 
-def prepare(dataset, splits, shape=(8, 8, 3), config=None, file_format="array_record"):
+def prepare(dataset, splits, shape=(8, 8, 3), config=None, file_format="array_record", tensor=None):
     """`splits` maps each name to pairs of a key and an example."""
     kinds = {
-        "image": tfds.features.Image(shape=shape),
+        "image": tfds.features.Image(shape=shape) if tensor is None else tensor,
         "label": tfds.features.ClassLabel(num_classes=102),
         "id": tfds.features.Text(),
         "file_name": tfds.features.Text(),
@@ -52,7 +52,7 @@ def prepare(dataset, splits, shape=(8, 8, 3), config=None, file_format="array_re
 
         def _generate_examples(self, examples):
             for key, example in examples:
-                yield key, example | {"image": encoded(example["image"])}
+                yield key, example | {"image": encoded(example["image"])} if tensor is None else example
 
     builder = StandIn(data_dir=os.environ["TFDS_DATA_DIR"], file_format=file_format)
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(num_shards=2))
@@ -132,6 +132,20 @@ def test_tfrecord_names_the_extra(pixels, labels, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     with pytest.raises(InputError, match=r"TFRecord.*tfds-prepare"):
         load_data("tfds:cifar10")
+
+
+def test_images_stored_as_tensors(pixels, labels, as_bytes):
+    tensor = tfds.features.Tensor(shape=(8, 8, 3), dtype=np.uint8, encoding="bytes")
+    prepare("mine", cifar_splits(pixels, labels), tensor=tensor)
+    chex.assert_trees_all_equal(as_bytes(load_data("tfds:mine")), pixels[:14])
+
+
+def test_corrupted_data_in_an_unknown_order(pixels, labels, monkeypatch):
+    monkeypatch.setattr("jaxrobust.data.tfds_source._CIFAR_TEST_SIZE", 20)
+    examples = [(index, {"image": pixels[index], "label": labels[index]}) for index in range(20)]
+    prepare("cifar10_corrupted", {"test": examples}, config="fog_1")
+    with pytest.raises(InputError, match="order could not be restored"):
+        load_data("tfds:cifar10_corrupted", split="fog:1")
 
 
 def test_a_lost_shard(pixels, labels):
