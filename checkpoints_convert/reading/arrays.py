@@ -80,9 +80,7 @@ def tensor(storage: Storage, offset: Any, shape: Any, strides: Any, budget: limi
     return view.byteswap() if dtype.kind == "c" else view.view(f"u{dtype.itemsize}").byteswap().view(dtype)
 
 
-def numpy_array(
-    data: Any, kind: Inert, shape: Any, fortran: bool, budget: limits.Budget
-) -> np.ndarray | None:
+def numpy_array(data: Any, kind: Inert, shape: Any, fortran: bool, budget: limits.Budget) -> np.ndarray | None:
     """A pickled array of numbers or text. Arrays of objects, records and dates give None."""
     match kind:
         case Inert("numpy.dtype", (str(code), *_), (_, "<" | ">" | "|" | "=" as order, *_)) if re.fullmatch(

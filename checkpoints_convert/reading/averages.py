@@ -5,7 +5,7 @@ from collections import Counter
 
 from checkpoints_convert.reading.state_dicts import StateDict
 
-_AVERAGE = re.compile(r"(^|_)(ema|swa|avg|average|averaged)(_|\d|$)", re.IGNORECASE)
+_AVERAGE = re.compile(r"(^|[_.])(ema|swa|avg|average|averaged)([_.\d]|$)", re.IGNORECASE)
 _COUNTERS = ("initted", "step", "num_updates", "decay")
 _MAX_COPIES = 8
 
@@ -56,7 +56,7 @@ def _average_prefixes(state: StateDict) -> list[str]:
 def _original_prefix(state: StateDict, prefix: str) -> str | None:
     """Where the tensors under `prefix` occur again with the same shapes, as the bulk of what is there."""
     shapes = {key: _shape(value) for key, value in _under(state, prefix).items() if _shape(value)}
-    if not shapes or "online" in prefix:
+    if len(shapes) < 2 or "online" in prefix:  # ema-pytorch keeps the raw model as "ema.online_model".
         return None
     first = next(iter(shapes))
     candidates = [key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")]
@@ -72,7 +72,7 @@ def _original_prefix(state: StateDict, prefix: str) -> str | None:
 
 
 def _holder(prefix: str, original: str) -> str:
-    """The part of the state dict that belongs to an average: all of its outer object, if that is an average's."""
+    """What leaves the raw set with an average: its whole outer object, unless the model is in there too."""
     outer = prefix.partition(".")[0]
     return f"{outer}." if is_average(outer) and not original.startswith(f"{outer}.") else prefix
 

@@ -20,10 +20,10 @@ _LEGACY = torch_formats.LEGACY_MAGIC.to_bytes(10, "little")
 _IMPOSTORS = {
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|meta|script|title|\?xml)": (
         "is an HTML page or other web reply, not a checkpoint. A download link returned a sign-in, quota or "
-        "confirmation page, as Google Drive and Dropbox often do. Delete it and download the file in a browser."
+        "confirmation page, as Google Drive and Dropbox often do. Download the file in a browser."
     ),
     rb"version https://git-lfs": (
-        "is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository, or download the file."
+        "is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository, or download it."
     ),
     rb"(?s).{257}ustar": (
         "is a tar archive. If it holds a checkpoint, unpack it. If it is in PyTorch's earliest format, from "
@@ -33,7 +33,7 @@ _IMPOSTORS = {
         "is a compressed archive. Unpack it and give the file inside."
     ),
     rb"\x93NUMPY": "is a NumPy .npy file, not a PyTorch file. Give a file from torch.save.",
-    rb"\x80[\x02-\x05]": "is a plain pickle, which torch.save did not write. Save it with torch.save instead.",
+    rb"\x80[\x02-\x05]": "is a plain pickle, which torch.save did not write. Save it again with torch.save.",
 }
 
 
@@ -63,9 +63,7 @@ def locate(source: Source) -> Path:
     if name.startswith(hub.PREFIX):
         return hub.download(name)
     if re.match("https?:/", name):
-        raise InputError(
-            f"{name} is a web address. Download the file and give its path, or use hf:REPO/FILE."
-        )
+        raise InputError(f"{name} is a web address. Download the file and give its path, or use hf:REPO/FILE.")
     path = Path(name).expanduser()
     try:
         if path.is_file():

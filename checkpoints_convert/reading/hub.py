@@ -62,8 +62,8 @@ def _explain(error: Exception) -> str:
             return "there is no such repository. Check the name; if it is private, run `hf auth login`."
         case errors.LocalEntryNotFoundError() | errors.OfflineModeIsEnabled():
             return (
-                "it is not in the cache, and the hub is unreachable or does not serve it. Check the name, the "
-                "connection and HF_HUB_OFFLINE, or download the file elsewhere and give its path."
+                "it is not in the cache, and the hub is unreachable or does not serve it. Check the name, "
+                "the connection and HF_HUB_OFFLINE, or download the file elsewhere and give its path."
             )
         case errors.EntryNotFoundError():
             return "the repository has no such file. Check the name against its file list."

@@ -3,13 +3,14 @@
 import dataclasses
 
 MAX_INSTRUCTIONS = 2_000_000
+MAX_CONTAINERS = 500_000
 MAX_DEPTH = 200
 MAX_OBJECTS = 10_000_000
 MAX_NAMES = 100_000
 MAX_NAME_LENGTH = 500
 
 # Tied and duplicated weights make honest tensors add up to a few times the file.
-BASE_BYTES = 256 * 2**20
+BASE_BYTES = 64 * 2**20
 BYTES_PER_FILE_BYTE = 8
 
 

@@ -73,6 +73,8 @@ class _Resolver:
         if known:
             self.deepest = max(self.deepest, reach)
             return known.value
+        if len(self.visited) >= limits.MAX_CONTAINERS:
+            raise limits.excessive(f"it has more than {limits.MAX_CONTAINERS:,} containers")
         left, outer, self.deepest = self.objects.left, self.deepest, depth
         value = self._copy(node, depth + 1)
         self.visited[id(node)] = _Visited(value, 1 + left - self.objects.left, self.deepest - depth)
@@ -143,9 +145,7 @@ def _from_torch(call: Inert, budget: limits.Budget) -> Any:
             value = None if "_from_type" in inner.name else _from_torch(inner, budget)
             return inner if value is None else value
         case (
-            "_rebuild_device_tensor_from_cpu_tensor"
-            | "_rebuild_device_tensor_from_numpy"
-            | "_rebuild_xla_tensor",
+            "_rebuild_device_tensor_from_cpu_tensor" | "_rebuild_device_tensor_from_numpy" | "_rebuild_xla_tensor",
             (np.ndarray() as data, Inert() as kind, *_),
         ):
             dtype = arrays.storage_dtype(kind)

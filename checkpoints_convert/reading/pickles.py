@@ -1,7 +1,7 @@
 """Turns a pickle into a record of what it asks for. Nothing is imported and nothing is called.
 
 `pickle.Unpickler` with a strict `find_class` is not enough: it allocates whatever a length field or memo
-index claims, and hashes keys of any depth. So `pickletools` decodes the instructions, and they are applied here.
+index claims, and hashes keys of any depth. So `pickletools` decodes, and this module applies.
 """
 
 import dataclasses
@@ -32,9 +32,7 @@ _LITERAL_SUFFIXES = (
     "UNICODE8",
 )
 _LITERALS = {
-    opcode.name
-    for opcode in pickletools.opcodes
-    if opcode.name.endswith(_LITERAL_SUFFIXES) or "BYTE" in opcode.name
+    opcode.name for opcode in pickletools.opcodes if opcode.name.endswith(_LITERAL_SUFFIXES) or "BYTE" in opcode.name
 }
 
 

@@ -15,30 +15,29 @@ Entry = tuple[str, ...]
 StateDict = dict[str, np.ndarray | Inert]
 
 _MAX_ENTRY_DEPTH = 4
-_OPTIMISER = re.compile(r"(^|_)(opt|optim|optimi[sz]ers?)(_|\d|$)", re.IGNORECASE)
+_OPTIMISER = re.compile(r"(^|_)(opt|optim|optimi[sz]ers?|exp_avg|square_avg)(_|\d|$)", re.IGNORECASE)
 _WRAPPERS = ("module", "_orig_mod")  # DataParallel and AveragedModel; torch.compile.
 
 
 def find_state_dicts(tree: Any) -> dict[Entry, StateDict]:
     """Every set of weights, in the file's order and without wrapper segments."""
     steps = limits.Budget(limits.MAX_INSTRUCTIONS, "its containers are shared too many times")
-    names = limits.Budget(
-        limits.MAX_NAMES, f"it has more than {limits.MAX_NAMES:,} named weights and modules"
-    )
-    return {entry: _unwrap(state) for entry, state in _search(tree, (), steps, names) if state}
+    names = limits.Budget(limits.MAX_NAMES, f"it has more than {limits.MAX_NAMES:,} named weights and modules")
+    found = {entry: state for entry, state in _search(tree, (), steps, names) if state}
+    # A plain dict of matrices may be a model without layers, but not when it sits beside one with them.
+    layered = {entry: state for entry, state in found.items() if _names_layers(state)}
+    return {entry: _unwrap(state) for entry, state in (layered or found).items()}
 
 
-def _search(
-    node: Any, entry: Entry, steps: limits.Budget, names: limits.Budget
-) -> Iterator[tuple[Entry, StateDict]]:
+def _search(node: Any, entry: Entry, steps: limits.Budget, names: limits.Budget) -> Iterator[tuple[Entry, StateDict]]:
     contents = _contents(node)
-    if "param_groups" in contents:
+    steps.spend(len(contents))
+    if not contents or "param_groups" in contents:
         return
     if _is_module(contents):
         yield entry, _module_state(contents, names)
         return
-    steps.spend(len(contents))
-    if _is_state_dict(contents):
+    if _names_layers(contents) or _holds_only_tensors(contents):
         state = {key: value for key, value in contents.items() if isinstance(key, str) and _is_tensor(value)}
         names.spend(len(state))
         yield entry, state
@@ -63,16 +62,21 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, np.ndarray) or (isinstance(value, Inert) and "._rebuild_" in value.name)
 
 
-def _is_state_dict(contents: dict[Any, Any]) -> bool:
-    """Whether these are weights, rather than metrics or random state that happen to be tensors."""
-    ranks = {
-        key: value.ndim if isinstance(value, np.ndarray) else 1
+def _names_layers(contents: dict[Any, Any]) -> bool:
+    """Whether an array is named like a layer's, which metrics and random state are not."""
+    return any(
+        isinstance(key, str) and ("." in key or key == "weight") and _is_tensor(value) and _rank(value) > 0
         for key, value in contents.items()
-        if isinstance(key, str) and _is_tensor(value)
-    }
-    if any(rank and ("." in key or key == "weight") for key, rank in ranks.items()):
-        return True
-    return len(ranks) == len(contents) and any(rank >= 2 for rank in ranks.values())
+    )
+
+
+def _holds_only_tensors(contents: dict[Any, Any]) -> bool:
+    tensors = all(isinstance(key, str) and _is_tensor(value) for key, value in contents.items())
+    return tensors and any(_rank(value) >= 2 for value in contents.values())
+
+
+def _rank(tensor: np.ndarray | Inert) -> int:
+    return tensor.ndim if isinstance(tensor, np.ndarray) else 1
 
 
 def _is_module(contents: dict[Any, Any]) -> bool:
@@ -97,8 +101,8 @@ def _module_state(root: dict[Any, Any], names: limits.Budget) -> StateDict:
                 continue
             if not (isinstance(child, Inert) and isinstance(child.state, dict) and _is_module(child.state)):
                 raise limits.Refusal(
-                    f"holds a whole model whose part {f'{prefix}{name}'!r} pickles itself in its own way. Save "
-                    "model.state_dict() in PyTorch instead."
+                    f"holds a whole model whose part {f'{prefix}{name}'!r} pickles itself in its own way. "
+                    "Save model.state_dict() in PyTorch instead."
                 )
             pending.append((f"{prefix}{name}.", child.state))
     return state

@@ -81,9 +81,7 @@ def _folder(names: set[str]) -> str:
         return folders[0]
     if names and all(name.endswith(".npy") for name in names):
         raise limits.Refusal("is a NumPy .npz archive, not a PyTorch file. Give a file from torch.save.")
-    raise limits.Refusal(
-        "is a zip archive that torch.save did not write. Unpack it and give the file inside."
-    )
+    raise limits.Refusal("is a zip archive that torch.save did not write. Unpack it and give the file inside.")
 
 
 def _record(archive: zipfile.ZipFile, name: str, content: mmap.mmap, budget: limits.Budget) -> memoryview:

@@ -81,9 +81,7 @@ def _choose(entries: list[Entry], weights: str | None, prefer: Sequence[str]) ->
     """Narrows the entries down, one level of nesting at a time."""
     if weights is not None:
         if not (named := _named(entries, weights)):
-            raise limits.Refusal(
-                f"has no weights called {weights!r}. Choose among {_listing(map('/'.join, entries))}."
-            )
+            raise limits.Refusal(f"has no weights called {weights!r}. Choose among {_listing(map('/'.join, entries))}.")
         entries = named
     entries = next(filter(None, (_named(entries, name) for name in prefer)), entries)
     level = 0
@@ -94,8 +92,8 @@ def _choose(entries: list[Entry], weights: str | None, prefer: Sequence[str]) ->
         best = _best_branch(list(branches))
         if best is None or level > max(map(len, entries)):
             raise limits.Refusal(
-                f"holds several sets of weights: {_listing(map('/'.join, entries))}. Choose one with --weights "
-                "(weights= in Python)."
+                f"holds several sets of weights: {_listing(map('/'.join, entries))}. Choose one with "
+                "--weights (weights= in Python)."
             )
         entries, level = branches[best], level + 1
     return entries[0]
@@ -131,9 +129,7 @@ def _detach(state: StateDict) -> dict[str, np.ndarray]:
         view = (value.ctypes.data, value.shape, value.strides, value.dtype)
         if view not in copies:
             dtype = np.dtype(np.float32) if _is_narrow_float(value.dtype) else value.dtype
-            copies[view] = value.astype(
-                dtype, order="C", copy=dtype != value.dtype or not value.flags.owndata
-            )
+            copies[view] = value.astype(dtype, order="C", copy=dtype != value.dtype or not value.flags.owndata)
         tensors[name] = copies[view]
     return tensors
 
