@@ -50,6 +50,7 @@ class Recipe:
       preprocessing: replaces the layout's.
       prefer: the entries to take from a file with several sets of weights.
       marker: the end of a tensor's name that only this code base writes, so that it settles the recipe.
+      noisy: trained under Gaussian noise, so that its batch-norm statistics are not those of clean images.
     """
 
     layouts: tuple[str, ...]
@@ -59,6 +60,7 @@ class Recipe:
     preprocessing: Preprocessing | None = None
     prefer: tuple[str, ...] = ()
     marker: str | None = None
+    noisy: bool = False
 
 
 _DEEPMIND = ("deepmind_wide", "deepmind_preact")
@@ -71,10 +73,10 @@ RECIPES = {
     "madry_cifar10": Recipe(("cifar_resnet",), "cifar10_narrow", clamp=True, marker="normalizer.new_mean"),
     "madry_imagenet": Recipe(("torchvision",), "imagenet", clamp=True, marker="normalizer.new_mean"),
     "cifar_resnet": Recipe(("cifar_resnet",), "none"),
-    "cohen_cifar10": Recipe(("cohen",), "cifar10_narrow", 10),
-    "cohen_imagenet": Recipe(("torchvision",), "imagenet", 1000),
-    "smoothadv_cifar10": Recipe(("cohen",), "cifar10_mean", 10),
-    "smoothadv_imagenet": Recipe(("torchvision",), "imagenet_mean", 1000),
+    "cohen_cifar10": Recipe(("cohen",), "cifar10_narrow", 10, noisy=True),
+    "cohen_imagenet": Recipe(("torchvision",), "imagenet", 1000, noisy=True),
+    "smoothadv_cifar10": Recipe(("cohen",), "cifar10_mean", 10, noisy=True),
+    "smoothadv_imagenet": Recipe(("torchvision",), "imagenet_mean", 1000, noisy=True),
     "rice_cifar10": Recipe(("preact", "wide"), "cifar10", 10),
     "rice_cifar100": Recipe(("preact", "wide"), "cifar100_rice", 100),
     "wong_cifar10": Recipe(("preact_raw", "preact_raw_no_final_norm"), "cifar10", 10),
