@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from absl import flags
 
@@ -19,9 +19,7 @@ def run(job: Callable[[], None], usage: str | None) -> None:
     except flags.Error as error:
         _fail(f"{error}\nSee `{sys.argv[0]} --help`.")
     if extra:
-        _fail(
-            f"Unexpected argument {extra[0]!r}. Write flags as --name=value, and lists with commas and no spaces."
-        )
+        _fail(f"Unexpected argument {extra[0]!r}. Write flags as --name=value, and lists with commas and no spaces.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
@@ -32,12 +30,18 @@ def run(job: Callable[[], None], usage: str | None) -> None:
         except InputError as error:
             _fail(str(error))
     except OSError as error:
-        _fail(
-            f"{error.strerror or error}: {error.filename or 'while reading or writing'}. Check the path and disk."
-        )
+        _fail(f"{error.strerror or error}: {error.filename or 'while reading or writing'}. Check the path and disk.")
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
         sys.exit(130)
+
+
+def numbers(flag: flags.FlagHolder, kind: Callable[[str], Any] = float) -> list[Any]:
+    """The values of a list flag, as numbers."""
+    try:
+        return [kind(text) for text in flag.value]
+    except ValueError:
+        _fail(f"Cannot read --{flag.name}={','.join(flag.value)}. Give numbers, with commas between them.")
 
 
 def _fail(message: str) -> NoReturn:

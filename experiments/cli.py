@@ -7,6 +7,9 @@ COMMANDS = {
     "convert": "turn a PyTorch checkpoint into a saved model",
     "predict": "classify images, with or without a defence",
     "evaluate": "measure accuracy on clean, attacked and shifted images",
+    "certify": "certify l2 radii by randomized smoothing",
+    "tune": "search a defence's settings, or the smoothing noise",
+    "train": "train a model, ordinarily or adversarially",
 }
 
 
@@ -14,9 +17,7 @@ def main() -> None:
     command = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if command in ("-h", "--help", "help"):
         listing = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
-        print(
-            f"usage: jaxrobust COMMAND [--flag=value ...]\n\n{listing}\n\nFor flags: jaxrobust COMMAND --help"
-        )
+        print(f"usage: jaxrobust COMMAND [--flag=value ...]\n\n{listing}\n\nFor flags: jaxrobust COMMAND --help")
         return
     if command not in COMMANDS:
         sys.exit(f"error: unknown command {command!r}. Choose from {', '.join(COMMANDS)}.")

@@ -14,20 +14,29 @@ from jaxrobust.attacks import (
     square,
     topk,
 )
+from jaxrobust.attacks.batch import batch_poisoning, batch_worst_case
+from jaxrobust.attacks.worst_case import worst_case
 from jaxrobust.classifier import Classifier
+from jaxrobust.data import from_arrays, load_data
 from jaxrobust.defenses.adaptive_bn import AdaptiveBN, adapt_bn, merge_stats
 from jaxrobust.defenses.codip import Codip, CodipResult, codip
+from jaxrobust.defenses.named import DefenseSettings, defend
 from jaxrobust.errors import InputError
 from jaxrobust.model import Model
+from jaxrobust.runs.evaluation import Evaluation, evaluate
+from jaxrobust.smoothing.certify import Certificate, certify, smoothed_predict
 from jaxrobust.storage import load, save
 from jaxrobust.threat import Threat
 
 __all__ = [
     "AdaptiveBN",
     "AttackResult",
+    "Certificate",
     "Classifier",
     "Codip",
     "CodipResult",
+    "DefenseSettings",
+    "Evaluation",
     "InputError",
     "Model",
     "Threat",
@@ -36,15 +45,24 @@ __all__ = [
     "apgd",
     "apgd_t",
     "autoattack",
+    "batch_poisoning",
+    "batch_worst_case",
+    "certify",
     "codip",
+    "defend",
+    "evaluate",
     "fab_t",
     "fast",
+    "from_arrays",
     "l2t",
     "load",
+    "load_data",
     "merge_stats",
     "mifgsm",
     "pgd",
     "save",
+    "smoothed_predict",
     "square",
     "topk",
+    "worst_case",
 ]

@@ -11,6 +11,7 @@ from jaxrobust.errors import InputError
 
 _ROUNDING = 1e-5
 _BLOCK = 8
+_LARGEST_SIGMA = 4
 
 
 def as_images(images: Any, *, noisy: bool = False) -> Any:
@@ -33,9 +34,7 @@ def as_images(images: Any, *, noisy: bool = False) -> Any:
     low, high = float(images.min()), float(images.max())
     if not np.isfinite([low, high]).all():
         first = np.argmin(np.isfinite(images).all((1, 2, 3)))
-        raise InputError(
-            f"Images hold NaN or infinity, first in image {first} of the batch. Repair or drop it."
-        )
+        raise InputError(f"Images hold NaN or infinity, first in image {first} of the batch. Repair or drop it.")
     if low >= 0 and high <= 1:
         return images
     if low >= -_ROUNDING and high <= 1 + _ROUNDING:
@@ -82,9 +81,7 @@ def as_labels(labels: Any, count: int, classes: int) -> Any:
     traced = isinstance(labels, jax.core.Tracer)
     labels = labels if traced else np.asarray(labels)
     if labels.shape != (count,):
-        raise InputError(
-            f"Labels have shape {labels.shape} for {count} images. Pass one class index per image."
-        )
+        raise InputError(f"Labels have shape {labels.shape} for {count} images. Pass one class index per image.")
     if not traced:
         if labels.dtype.kind not in "biuf" or (labels != np.round(labels)).any():
             raise InputError(f"Labels of type {labels.dtype} are not whole numbers. Pass class indices.")
@@ -101,3 +98,13 @@ def as_count(value: Any, name: str) -> int:
     if not isinstance(value, numbers.Integral) or value < 1:
         raise InputError(f"{name} is {value!r}. Give a whole number, 1 or more.")
     return int(value)
+
+
+def as_sigma(sigma: Any) -> float:
+    """Returns the standard deviation of Gaussian noise, in [0, 1] pixel units."""
+    if not 0 <= sigma <= _LARGEST_SIGMA:
+        raise InputError(
+            f"sigma is {sigma}. Pixels run from 0 to 1, so give a value in [0, {_LARGEST_SIGMA}], such as 0.25; "
+            "divide one in grey levels by 255."
+        )
+    return float(sigma)

@@ -18,9 +18,7 @@ def image_keys(key: Any, count: int) -> Any:
     if raw.ndim == 1:
         return fold_in(raw[None], np.arange(count), np.zeros(count, np.int32))
     if len(raw) != count:
-        raise InputError(
-            f"There are {len(raw)} keys for {count} images. Pass one key, or one for each image."
-        )
+        raise InputError(f"There are {len(raw)} keys for {count} images. Pass one key, or one for each image.")
     return raw
 
 

@@ -30,6 +30,19 @@ class Model(struct.PyTreeNode):
         """Whether an image's scores depend on the other images of its batch, by design."""
         return False
 
+    @property
+    def undefended(self) -> "Model":
+        """The classifier under all defences."""
+        return self
+
+    def frozen(self, images: Any) -> "Model":
+        """The fixed function that this model becomes on the batch `images`."""
+        return self
+
+    def cost(self, image_shape: tuple[int, ...]) -> int:
+        """Forward passes of the undefended model for one image, with a gradient counted as two."""
+        return 1
+
     def tile_size(self, image_shape: tuple[int, ...]) -> int:
         """How many images, of a shape that ends in (height, width, channels), to give `forward` at once."""
         return tiles.tile_size(image_shape)
@@ -46,7 +59,7 @@ class Model(struct.PyTreeNode):
         """Scores (batch, classes) for NHWC images in [0, 1], or uint8. A randomized model needs `key`."""
         images = as_images(images, noisy=True)
         keys = image_keys(key, len(images)) if self.randomized else no_keys(len(images))
-        if compiling.is_traced(self, images):
+        if compiling.is_traced(self, images) and not self.depends_on_batch:
             return _traced_forward(self, (images, keys))
         return jax.device_put(self.scores(images, keys))
 
@@ -54,7 +67,7 @@ class Model(struct.PyTreeNode):
         """The number of scores for an image whose shape ends in (height, width, channels)."""
         images = jax.ShapeDtypeStruct((tiles.tile_size(image_shape), *image_shape[-3:]), jnp.float32)
         with compiling.counted_as_compiling():
-            return _traced_forward.eval_shape(self, (images, no_keys(images.shape[0]))).shape[1]
+            return _traced_forward.eval_shape(self, (images, no_keys(images.shape[0]))).shape[1]  # type: ignore[attr-defined]
 
 
 def _forward(model: Model, rows: tuple[jax.Array, jax.Array]) -> jax.Array:
@@ -97,9 +110,7 @@ class Function(Model):
     def forward(self, images: jax.Array, keys: jax.Array) -> jax.Array:
         if not self.takes_key:
             return self.fn(images)
-        return jax.vmap(lambda image, key: self.fn(image[None], key=jax.random.wrap_key_data(key))[0])(
-            images, keys
-        )
+        return jax.vmap(lambda image, key: self.fn(image[None], key=jax.random.wrap_key_data(key))[0])(images, keys)
 
 
 def as_model(model: Model | Callable[..., Any], image_shape: tuple[int, ...]) -> Model:
@@ -107,9 +118,7 @@ def as_model(model: Model | Callable[..., Any], image_shape: tuple[int, ...]) ->
     if isinstance(model, Model):
         return model
     if not callable(model):
-        raise InputError(
-            f"A {type(model).__name__} is not a model. Pass a Classifier or a function of images."
-        )
+        raise InputError(f"A {type(model).__name__} is not a model. Pass a Classifier or a function of images.")
     fn = model if isinstance(model, jax.tree_util.Partial) else jax.tree_util.Partial(model)
     wrapped = Function(fn, "key" in inspect.signature(model).parameters)
     images = jax.ShapeDtypeStruct((tiles.tile_size(image_shape), *image_shape[-3:]), jnp.float32)

@@ -4,18 +4,19 @@ import dataclasses
 import hashlib
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 import flax
 import flax.linen as nn
 import jax
 import numpy as np
+from etils import epath
 
 from jaxrobust.classifier import Classifier
 from jaxrobust.data.preprocessing import Preprocessing
 from jaxrobust.errors import InputError
 from jaxrobust.models import FAMILIES
+from jaxrobust.runs.folder import is_leader, locate
 
 FORMAT = 1
 
@@ -32,15 +33,15 @@ def save(model: Classifier, path: str | os.PathLike[str]) -> None:
     except TypeError as error:
         raise InputError(f"The model's kwargs must be plain JSON values to be saved: {error}.") from None
     folder.parent.mkdir(parents=True, exist_ok=True)
-    if folder.exists():
+    if folder.exists() and is_leader():
         folder.rmdir()
     with ocp.StandardCheckpointer() as checkpointer:
         checkpointer.save(folder, _arrays(model), custom_metadata=description)
 
 
-def check_destination(path: str | os.PathLike[str]) -> Path:
+def check_destination(path: str | os.PathLike[str]) -> epath.Path:
     """The absolute path, if `save` may write there."""
-    folder = Path(path).expanduser().resolve()
+    folder = locate(path)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{path} already exists, and a model never replaces anything. Choose a new folder.")
     return folder
@@ -50,10 +51,10 @@ def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Class
     """Reads a folder that `save` wrote. No code is stored, so a model of your own needs its `module` again."""
     import orbax.checkpoint as ocp
 
-    folder = Path(path).expanduser().resolve()
+    folder = locate(path)
     if not folder.exists():
         raise InputError(f"There is no model at {path}. Check the path.")
-    if not (folder / "_CHECKPOINT_METADATA").is_file():
+    if not (folder / "_CHECKPOINT_METADATA").exists():
         raise InputError(f"{path} is not a saved model. For a PyTorch file, run `jaxrobust convert` first.")
     try:
         with ocp.StandardCheckpointer() as checkpointer:
@@ -61,9 +62,7 @@ def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Class
             version = description["format"]
             arrays = checkpointer.restore(folder) if version == FORMAT else None
     except Exception as error:  # Orbax and TensorStore raise many kinds, down to a bare Exception.
-        raise InputError(
-            f"{path} is damaged, or jaxrobust did not write it. Convert or copy it again."
-        ) from error
+        raise InputError(f"{path} is damaged, or jaxrobust did not write it. Convert or copy it again.") from error
     if arrays is None:
         raise InputError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade jaxrobust.")
     preprocessing = description["preprocessing"]

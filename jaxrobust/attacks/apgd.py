@@ -56,9 +56,7 @@ class Apgd(Search):
         def advance(step: jax.Array, state: Any) -> Any:
             point, last, best, schedule, found = state
             key = jax.random.fold_in(model_key, step) if model.randomized else model_key
-            loss, margin, gradient = losses.probe(
-                model, loss_fn, point, goal.label, key, self.draws, self.rank
-            )
+            loss, margin, gradient = losses.probe(model, loss_fn, point, goal.label, key, self.draws, self.rank)
             found = keep_best(found, point, margin, losses.is_blind(gradient))
             current = _Iterate(point, loss, gradient)
             best = choose((step == 0) | (loss > best.loss), current, best)
@@ -71,29 +69,24 @@ class Apgd(Search):
             move = (1 - momentum) * (ahead - current.point) + momentum * (current.point - last.point)
             return threat.project(current.point + move, image), current, best, schedule, found
 
-        start = threat.sample(start_key, image)
+        # A given start is already good, and a step across the whole ball would throw it away.
+        start, radii = (threat.sample(start_key, image), 2) if goal.start is None else (goal.start, 0.5)
         unset = _Iterate(start, jnp.float32(-jnp.inf), jnp.zeros_like(image))
         first = self._share(22)
         schedule = _Schedule(
-            jnp.float32(2 * threat.radius), first, first, jnp.int32(0), jnp.bool_(True), unset.loss
+            jnp.float32(radii * threat.radius), first, first, jnp.int32(0), jnp.bool_(True), unset.loss
         )
-        return jax.lax.fori_loop(
-            0, self.steps + 1, advance, (start, unset, unset, schedule, nothing_found(image))
-        )[-1]
+        return jax.lax.fori_loop(0, self.steps + 1, advance, (start, unset, unset, schedule, nothing_found(image)))[-1]
 
     def _share(self, percent: int) -> jax.Array:
         return jnp.maximum(jnp.int32(self.steps) * percent // 100, 1)
 
-    def _review(
-        self, schedule: _Schedule, step: jax.Array, best_loss: jax.Array
-    ) -> tuple[_Schedule, jax.Array]:
+    def _review(self, schedule: _Schedule, step: jax.Array, best_loss: jax.Array) -> tuple[_Schedule, jax.Array]:
         """At a checkpoint, halves the step if the loss rose too seldom, or if nothing at all has changed."""
         due = step == schedule.checkpoint
         stalled = ~schedule.halved & (best_loss <= schedule.best_loss)
         halve = due & (stalled | (schedule.rises <= _RISING_SHARE * schedule.interval))
         interval = jnp.maximum(schedule.interval - self._share(3), self._share(6))
         step_size = jnp.where(halve, schedule.step_size / 2, schedule.step_size)
-        reviewed = _Schedule(
-            step_size, schedule.checkpoint + interval, interval, jnp.int32(0), halve, best_loss
-        )
+        reviewed = _Schedule(step_size, schedule.checkpoint + interval, interval, jnp.int32(0), halve, best_loss)
         return choose(due, reviewed, schedule), halve

@@ -61,9 +61,7 @@ class Campaign:
         rank: int = 1,
     ) -> None:
         if compiling.is_traced(images, labels, key):
-            raise InputError(
-                "An attack compiles its own loops and picks survivors between them. Call it outside jit."
-            )
+            raise InputError("An attack compiles its own loops and picks survivors between them. Call it outside jit.")
         self.images = as_images(images)
         self.model = as_model(model, self.images.shape)
         self.classes = self.model.classes(self.images.shape)
@@ -74,7 +72,7 @@ class Campaign:
         if self.model.depends_on_batch:
             raise InputError(
                 "This model adapts to its batch, so attacks on single images would mislead. "
-                "Attack a frozen one from adapt_bn, or use worst_case."
+                "Attack a frozen one from adapt_bn, or use batch_worst_case."
             )
         everyone = np.arange(len(self.images))
         self.clean_scores, self.clean_margins, self.broken = self._judge(self.images, everyone, "clean", 0)
@@ -90,7 +88,13 @@ class Campaign:
         return order[order != self.labels[:, None]].reshape(len(order), -1)[:, :count]
 
     def attempt(
-        self, stage: str, search: Search, targets: Any = 1, among: Any = True, on: Model | None = None
+        self,
+        stage: str,
+        search: Search,
+        targets: Any = 1,
+        among: Any = True,
+        on: Model | None = None,
+        warm: bool = False,
     ) -> np.ndarray:
         """Runs rounds of `search`, each on the images that all earlier rounds left standing.
 
@@ -99,6 +103,7 @@ class Campaign:
           targets: (batch, rounds) target classes; or a number of untargeted rounds.
           among: (batch,) or (batch, rounds), False where an image sits out.
           on: the model that the search sees, if not the one under attack.
+          warm: go on from each image's strongest point so far. It takes one round.
 
         Returns:
           (batch, rounds), the margin that each search reached; -inf where it did not run.
@@ -117,7 +122,9 @@ class Campaign:
             if not owner.size:
                 continue
             keys = keys_lib.fold_in(self.keys, _seed(stage, rounds), owner)
-            goals = Goal(self.labels[owner], targets[owner, rounds].astype(np.int32), keys)
+            goals = Goal(
+                self.labels[owner], targets[owner, rounds].astype(np.int32), keys, self.points[owner] if warm else None
+            )
             found = search.run_all(model, self.threat, self.images, goals, owner)
             reached[owner, rounds] = self.offer(stage, found.point, owner, rounds, found.blind & (on is None))
         return reached
@@ -127,7 +134,7 @@ class Campaign:
         rows, tile = (points, self.images), tiles.tile_size(self.images.shape)
         points = tiles.map_rows(_project, self.threat, rows, 4 * tile, (None, owner))
         _, margins, broken = self._judge(points, owner, stage, rounds)
-        blind = np.broadcast_to(blind, len(owner))
+        blind = np.zeros(len(owner), bool) | blind
         for row, image in enumerate(owner):
             if self.broken[image] and not self._unattacked[image]:
                 continue
@@ -139,14 +146,14 @@ class Campaign:
                 self.broken[image], self.broken_by[image] = True, stage
         return margins
 
-    def result(self) -> AttackResult:
+    def result(self, highest_loss: bool = False) -> AttackResult:
         robust, broken_by, count = ~self.broken, self.broken_by, len(self.images)
         if self.model.randomized:
             # The accuracy of a randomized model is that of one draw which the attack has never seen.
             scores = self.model.scores(self.points, keys_lib.fold_in(self.keys, _seed("verdict", 0)))
-            robust = self._margins(scores, self.labels) <= 0
+            robust = losses.margins(scores, self.labels, self.rank) <= 0
             broken_by = np.where(robust, "", np.where(self.broken, broken_by, "chance"))
-        keep = np.full(count, True) if self.highest_loss or self.model.randomized else self.broken
+        keep = np.full(count, True) if highest_loss or self.highest_loss or self.model.randomized else self.broken
         images = np.where(keep[:, None, None, None], self.points, self.images)
         warnings = (*self.warnings, *([soundness.BLIND] if (self.blind & robust).any() else []))
         return AttackResult(
@@ -160,20 +167,8 @@ class Campaign:
             seeds = [_seed(f"check {draw} of {stage}", rounds) for draw in range(_CHECK_DRAWS)]
             keys = [keys_lib.fold_in(self.keys, seed, owner) for seed in seeds]
         scores = [self.model.scores(points, draw) for draw in keys]
-        margins = np.stack([self._margins(draw, self.labels[owner]) for draw in scores])
+        margins = np.stack([losses.margins(draw, self.labels[owner], self.rank) for draw in scores])
         return np.mean(scores, 0), margins.mean(0), (margins > 0).all(0)
-
-    def _margins(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return tiles.map_rows(_margins, _Rank(self.rank), (scores, labels), 256)
-
-
-@jax.tree_util.register_static
-class _Rank(int):
-    """An integer that stays static in compiled code."""
-
-
-def _margins(rank: _Rank, rows: tuple[jax.Array, jax.Array]) -> jax.Array:
-    return jax.vmap(lambda scores, label: losses.margin(scores, label, int(rank)))(*rows)
 
 
 def _project(threat: Threat, rows: tuple[jax.Array, jax.Array]) -> jax.Array:

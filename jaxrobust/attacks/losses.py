@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrobust.compute import tiles
 from jaxrobust.model import Model
 
 LossFn = Callable[[jax.Array], jax.Array]
@@ -42,6 +43,20 @@ def margin(scores: jax.Array, label: Any, rank: int = 1) -> jax.Array:
     gap = jnp.where(values[-1] == scores[label], 0, values[-1] - scores[label])
     gap = jnp.where((gap == 0) & (classes[-1] < label), jnp.finfo(gap.dtype).tiny, gap)
     return jnp.where(jnp.isnan(scores).any(), jnp.inf, gap)
+
+
+def margins(scores: Any, labels: Any, rank: int = 1) -> Any:
+    """`margin` for each row of (batch, classes)."""
+    return tiles.map_rows(_margins, _Rank(rank), (scores, labels), 256)
+
+
+@jax.tree_util.register_static
+class _Rank(int):
+    """An integer that stays static in compiled code."""
+
+
+def _margins(rank: _Rank, rows: tuple[jax.Array, jax.Array]) -> jax.Array:
+    return jax.vmap(lambda scores, label: margin(scores, label, int(rank)))(*rows)
 
 
 def loss_value(loss: Any, scores: jax.Array, label: Any, target: Any) -> jax.Array:

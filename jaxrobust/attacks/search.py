@@ -12,11 +12,15 @@ from jaxrobust.threat import Threat
 
 
 class Goal(NamedTuple):
-    """What one search is after: the true class, a target class or -1, and a raw key of its own."""
+    """What one search is after: the true class, a target class or -1, and a raw key of its own.
+
+    `start` is a point to go on from, for the searches that can; None starts afresh.
+    """
 
     label: Any
     target: Any
     key: Any
+    start: Any = None
 
 
 class Found(NamedTuple):

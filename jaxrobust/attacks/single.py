@@ -43,9 +43,7 @@ def pgd(
         step_size = campaign.threat.radius * max(0.25, 2.5 / steps)
     elif not step_size > 0:
         raise InputError(f"The step size is {step_size}. Give a positive length in pixel units.")
-    campaign.attempt(
-        "pgd", Pgd(steps, float(step_size), as_count(draws, "draws")), as_count(restarts, "restarts")
-    )
+    campaign.attempt("pgd", Pgd(steps, float(step_size), as_count(draws, "draws")), as_count(restarts, "restarts"))
     return campaign.result()
 
 
@@ -106,9 +104,7 @@ def fab_t(
     campaign = Campaign(model, images, labels, threat, key, highest_loss)
     if campaign.model.randomized:
         campaign.warnings.append(soundness.RANDOMIZED)
-    campaign.attempt(
-        "fab_t", Fab(as_count(steps, "steps")), campaign.likeliest_targets(as_count(targets, "targets"))
-    )
+    campaign.attempt("fab_t", Fab(as_count(steps, "steps")), campaign.likeliest_targets(as_count(targets, "targets")))
     return campaign.result()
 
 

@@ -37,9 +37,7 @@ class Square(Search):
                 break
             shared = self, model, threat, first, min(first + _STRETCH, self.queries + 1)
             rows, index = ((goals, points, margins), images), (live, owner[live])
-            points[live], margins[live] = tiles.map_rows(
-                _stretch, shared, rows, model.tile_size(images.shape), index
-            )
+            points[live], margins[live] = tiles.map_rows(_stretch, shared, rows, model.tile_size(images.shape), index)
         return Found(points, margins, np.zeros(len(owner), bool))
 
 
@@ -50,6 +48,7 @@ def _stretch(shared: tuple[Square, Model, Threat, Any, Any], rows: Any) -> tuple
     def search(goal: Goal, point: jax.Array, margin: jax.Array, image: jax.Array) -> Any:
         start_key, change_key, model_key = jax.random.split(goal.key, 3)
         opening = threat.project(image + threat.radius * start(start_key, image.shape), image)
+        opening = opening if goal.start is None else goal.start
         dice = jax.random.uniform(jax.random.fold_in(change_key, first), (_STRETCH, 5 + image.shape[2]))
 
         def query(number: jax.Array, state: tuple[jax.Array, jax.Array]) -> Any:
@@ -71,9 +70,7 @@ def _stretch(shared: tuple[Square, Model, Threat, Any, Any], rows: Any) -> tuple
     return jax.vmap(search)(goals, points, margins, images)
 
 
-def _window(
-    shape: tuple[int, ...], side: jax.Array, dice: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _window(shape: tuple[int, ...], side: jax.Array, dice: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """A square at a random place: its (H, W, 1) mask, and each pixel's row and column relative to it."""
     top, left = (dice * (jnp.array(shape[:2]) - side + 1)).astype(jnp.int32)
     row, column = jnp.arange(shape[0])[:, None, None] - top, jnp.arange(shape[1])[:, None] - left
@@ -88,9 +85,7 @@ def _stripes(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return jnp.broadcast_to(_signs(jax.random.uniform(key, shape[1:])), shape)
 
 
-def _flip_square(
-    point: jax.Array, image: jax.Array, threat: Threat, side: jax.Array, dice: jax.Array
-) -> jax.Array:
+def _flip_square(point: jax.Array, image: jax.Array, threat: Threat, side: jax.Array, dice: jax.Array) -> jax.Array:
     """Algorithm 2: one sign for each channel. Signs that would change nothing are reversed, to save the query."""
     inside, _, _ = _window(image.shape, jnp.clip(side, 1, min(image.shape[:2])), dice[:2])
     offset = threat.radius * _signs(dice[5:])
@@ -105,9 +100,7 @@ def _bump(row: jax.Array, column: jax.Array, side: Any, longest: int) -> jax.Arr
     def half(top: Any, height: Any) -> jax.Array:
         inside = (row >= top) & (row < top + height) & (column >= 0) & (column < side)
         # The ring is the larger of two distances, and the profile falls, so each axis is looked up alone.
-        down, across = (
-            sums[jnp.minimum(jnp.abs(d), longest)] for d in (row - top - height // 2, column - side // 2)
-        )
+        down, across = (sums[jnp.minimum(jnp.abs(d), longest)] for d in (row - top - height // 2, column - side // 2))
         return l2_unit(jnp.where(inside, sums[side // 2 + 1] - jnp.maximum(down, across), 0))
 
     return l2_unit(half(0, side // 2) - half(side // 2, side - side // 2))
@@ -125,9 +118,7 @@ def _grid_of_bumps(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return l2_unit(jnp.pad(grid, [*spare, (0, 0)]))
 
 
-def _move_mass(
-    point: jax.Array, image: jax.Array, threat: Threat, side: jax.Array, dice: jax.Array
-) -> jax.Array:
+def _move_mass(point: jax.Array, image: jax.Array, threat: Threat, side: jax.Array, dice: jax.Array) -> jax.Array:
     """Algorithm 3: empties one square, and spends what that frees, and what clipping lost, on another."""
     side = jnp.minimum(jnp.maximum(side, 3) | 1, min(image.shape[:2]))
     receiver, row, column = _window(image.shape, side, dice[:2])

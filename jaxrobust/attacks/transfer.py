@@ -61,9 +61,7 @@ def admix(
     image's result does not depend on its batch.
     """
     campaign = Campaign(model, images, labels, threat, key, highest_loss)
-    return _transfer(
-        "admix", Admix(as_count(steps, "steps"), _pool(campaign, partners)), campaign, surrogates
-    )
+    return _transfer("admix", Admix(as_count(steps, "steps"), _pool(campaign, partners)), campaign, surrogates)
 
 
 def l2t(
@@ -137,9 +135,7 @@ class MiFgsm(Search):
     def run(self, model: Model, threat: Threat, image: jax.Array, goal: Goal) -> Found:
         def advance(step: jax.Array, state: Any) -> Any:
             point, momentum, policy = state
-            gradient, policy = self.gradient(
-                model, point, goal.label, jax.random.fold_in(goal.key, step), policy
-            )
+            gradient, policy = self.gradient(model, point, goal.label, jax.random.fold_in(goal.key, step), policy)
             gradient = jnp.nan_to_num(gradient / jnp.abs(gradient).mean(), posinf=0, neginf=0)
             momentum += gradient
             return threat.step(point, momentum, threat.radius / self.steps, image), momentum, policy

@@ -109,6 +109,4 @@ def _spectrum(image: jax.Array, partner: jax.Array, setting: jax.Array, key: jax
     down, across = (scipy.fft.dct(np.eye(n, dtype=np.float32), norm="ortho") for n in image.shape[:2])
     noisy = image + 16 / 255 * jax.random.normal(noise_key, image.shape)
     gain = 1 + 0.1 * (setting + 1) * jax.random.uniform(gain_key, image.shape, minval=-1)
-    return jnp.einsum(
-        "uvc,hu,wv->hwc", gain * jnp.einsum("hwc,hu,wv->uvc", noisy, down, across), down, across
-    )
+    return jnp.einsum("uvc,hu,wv->hwc", gain * jnp.einsum("hwc,hu,wv->uvc", noisy, down, across), down, across)

@@ -25,7 +25,7 @@ def fast_convolutions(fn: Callable[..., Any], *, winograd: bool = False) -> Call
     Args:
       fn: a traceable function of pytrees of arrays.
       winograd: also allow Winograd's algorithm, which halves the time of wide 3x3 convolutions and has a few
-        times the rounding error of a direct float32 sum. Convolutions at `highest` precision never use it.
+        times the rounding error of a direct float32 sum.
     """
 
     @functools.wraps(fn)
@@ -90,6 +90,4 @@ _conv_p.def_effectful_abstract_eval(_abstract_eval)
 ad.defbilinear(_conv_p, _transpose_rule(0), _transpose_rule(1))
 batching.fancy_primitive_batchers[_conv_p] = _batch_rule
 mlir.register_lowering(_conv_p, mlir.lower_fun(_original, multiple_results=False))
-mlir.register_lowering(
-    _conv_p, mlir.lower_fun(cpu_convolution.convolve, multiple_results=False), platform="cpu"
-)
+mlir.register_lowering(_conv_p, mlir.lower_fun(cpu_convolution.convolve, multiple_results=False), platform="cpu")

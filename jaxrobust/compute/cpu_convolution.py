@@ -44,7 +44,6 @@ def convolve(lhs: jax.Array, rhs: jax.Array, *, winograd: bool, **params: Any) -
         and params["batch_group_count"] == 1
         and tuple(params["rhs_dilation"]) == (1, 1)
     )
-    winograd = winograd and lax.Precision.HIGHEST not in jax.tree.leaves(params["precision"])
     if simple and 1 < groups == x.shape[3] == w.shape[3] and w.shape[0] * w.shape[1] <= 49:
         y = _depthwise(_pad(x, padding, dilation), w, strides)
     elif simple and groups == 1 and dilation == (1, 1):
@@ -73,15 +72,12 @@ def _depthwise(x: jax.Array, w: jax.Array, strides: Pair) -> jax.Array:
     """A sum of shifted copies, which fuses into one pass over the padded input."""
     rows, columns = x.shape[1] - w.shape[0] + 1, x.shape[2] - w.shape[1] + 1
     terms = [
-        x[:, i : i + rows : strides[0], j : j + columns : strides[1]] * w[i, j, 0]
-        for i, j in np.ndindex(w.shape[:2])
+        x[:, i : i + rows : strides[0], j : j + columns : strides[1]] * w[i, j, 0] for i, j in np.ndindex(w.shape[:2])
     ]
     return sum(terms[1:], terms[0])
 
 
-def _dense(
-    x: jax.Array, w: jax.Array, strides: tuple[int, ...], padding: Padding, winograd: bool
-) -> jax.Array:
+def _dense(x: jax.Array, w: jax.Array, strides: tuple[int, ...], padding: Padding, winograd: bool) -> jax.Array:
     if w.shape[:2] == (1, 1):
         x = _pad(x, padding)[:, :: strides[0], :: strides[1]]
         return (x.reshape(-1, x.shape[3]) @ w[0, 0]).reshape(*x.shape[:3], -1)
@@ -111,9 +107,7 @@ def _side_by_side(x: jax.Array, w: jax.Array, padding: Padding, pixels: int) -> 
     pitch = -(-(width + max(left, right)) // pixels) * pixels
     x = _pad(x.swapaxes(0, 1), ((0, 0), (0, pitch - width))).reshape(1, height, batch * pitch, -1)
     y = _packed(x, w, (padding[0], (left, w.shape[1] - 1 - left)), pixels)
-    return y.reshape(-1, batch, pitch, w.shape[3])[:, :, : width + left + right - w.shape[1] + 1].swapaxes(
-        0, 1
-    )
+    return y.reshape(-1, batch, pitch, w.shape[3])[:, :, : width + left + right - w.shape[1] + 1].swapaxes(0, 1)
 
 
 def _transposed(

@@ -25,13 +25,17 @@ _CPU_PIXELS = 8 * 32 * 32
 _BYTES_PER_PIXEL = 100_000
 
 
+def cores() -> int:
+    """The CPU cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def lanes() -> list[Any]:
     """The device of each lane."""
     devices = jax.local_devices()
     if devices[0].platform != "cpu":
         return devices
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return [devices[lane % len(devices)] for lane in range(max(cores, len(devices)))]
+    return [devices[lane % len(devices)] for lane in range(max(cores(), len(devices)))]
 
 
 def tile_size(image_shape: tuple[int, ...]) -> int:
@@ -66,8 +70,11 @@ def map_rows(kernel: Kernel, shared: Any, rows: Any, tile: int, index: Any = Non
         picks = [positions if i is None else i[positions] for i in index]
         return tuple(jax.tree.map(lambda a, p=p: a[p], part) for part, p in zip(rows, picks, strict=True))
 
-    if traced and count <= tile:
-        return compiling.run(kernel, shared, take(np.arange(count)))
+    if traced:
+        # The enclosing program has a fixed shape anyway, so tiles may grow to leave less padding.
+        tile = -(-count // max(1, count // tile))
+        if tile == count:
+            return compiling.run(kernel, shared, take(np.arange(count)))
     tiles = np.minimum(np.arange(-(-count // tile) * tile), count - 1).reshape(-1, tile)
     if traced:
         stacked = jax.lax.map(lambda positions: compiling.run(kernel, shared, take(positions)), tiles)
@@ -75,9 +82,7 @@ def map_rows(kernel: Kernel, shared: Any, rows: Any, tile: int, index: Any = Non
     return _run_on_lanes(kernel, shared, take, tiles, count)
 
 
-def _run_on_lanes(
-    kernel: Kernel, shared: Any, take: Callable[[Any], Any], tiles: np.ndarray, count: int
-) -> Any:
+def _run_on_lanes(kernel: Kernel, shared: Any, take: Callable[[Any], Any], tiles: np.ndarray, count: int) -> Any:
     devices, example = lanes()[: len(tiles)], take(tiles[0])
     placed = {device: jax.device_put(shared, device) for device in dict.fromkeys(devices)}
     programs = {device: compiling.compiled(kernel, placed[device], example) for device in placed}

@@ -6,6 +6,6 @@ as generated, and compare with published figures only on the published files.
 
 from jaxrobust.corruptions.catalogue import NAMES, SEVERITIES, benchmark_for
 from jaxrobust.corruptions.generating import corrupt
-from jaxrobust.corruptions.scores import mce
+from jaxrobust.corruptions.scores import mce, summarize
 
-__all__ = ["NAMES", "SEVERITIES", "benchmark_for", "corrupt", "mce"]
+__all__ = ["NAMES", "SEVERITIES", "benchmark_for", "corrupt", "mce", "summarize"]

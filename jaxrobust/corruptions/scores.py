@@ -1,9 +1,10 @@
 """The mean corruption error of Hendrycks and Dietterich."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
-from jaxrobust.corruptions.catalogue import NAMES
+from jaxrobust.corruptions.catalogue import NAMES, SEVERITIES
 from jaxrobust.errors import InputError
 
 # AlexNet's top-1 error on ImageNet, and on ImageNet-C averaged over the five severities.
@@ -47,3 +48,21 @@ def mce(errors: Mapping[str, float], clean_error: float) -> tuple[float, float]:
         fmean(errors[name] / ALEXNET_ERRORS[name] for name in NAMES),
         fmean((errors[name] - clean_error) / (ALEXNET_ERRORS[name] - ALEXNET_CLEAN_ERROR) for name in NAMES),
     )
+
+
+def summarize(rows: Sequence[Mapping[str, Any]], classes: int) -> list[dict[str, Any]]:
+    """Each defence's mean accuracy over an evaluation's corruptions; with mCE in percent, for all of ImageNet-C."""
+    corrupted = [row for row in rows if row["shift"].partition(":")[0] in NAMES]
+    summary = []
+    for defense in dict.fromkeys(row["defense"] for row in corrupted):
+        own = [row for row in corrupted if row["defense"] == defense]
+        by_name = {name: [1 - row["accuracy"] for row in own if row["shift"].startswith(f"{name}:")] for name in NAMES}
+        clean = [row for row in rows if (row["defense"], row["attack"], row["shift"]) == (defense, "none", "none")]
+        scores: tuple[float | None, ...] = None, None
+        if classes == 1000 and clean and len(own) == len(NAMES) * len(SEVERITIES):
+            errors = {name: fmean(values) for name, values in by_name.items()}
+            scores = tuple(100 * score for score in mce(errors, 1 - clean[0]["accuracy"]))
+        accuracy = fmean(row["accuracy"] for row in own)
+        entry = {"defense": defense, "source": own[0]["source"], "sets": len(own), "mean_accuracy": accuracy}
+        summary.append({**entry, "mce": scores[0], "relative_mce": scores[1]})
+    return summary

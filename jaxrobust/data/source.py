@@ -10,6 +10,8 @@ import numpy as np
 from jaxrobust.errors import InputError
 
 SPLITS = ("train", "validation", "test")
+# As a split: the training images of a source that has splits, and all of one that has none.
+TRAIN_IF_ANY = "train, if any"
 Take = Callable[[np.ndarray], np.ndarray]
 
 
@@ -69,6 +71,7 @@ def blaming(where: object) -> Iterator[None]:
 def pick_split(available: Collection[str], split: str | None) -> str:
     """The split asked for, or by default the held-out one. "val", "valid" and "validation" are one name."""
     by_name = {standard_split(name): name for name in available}
+    split = "train" if split == TRAIN_IF_ANY else split
     for wanted in [standard_split(split)] if split else ["test", "validation"]:
         if wanted in by_name:
             return by_name[wanted]
@@ -83,5 +86,5 @@ def standard_split(name: str) -> str:
 
 
 def refuse_split(split: str | None) -> None:
-    if split is not None:
+    if split not in (None, TRAIN_IF_ANY):
         raise InputError(f"This data has no splits, so {split!r} cannot be picked. Leave split out.")

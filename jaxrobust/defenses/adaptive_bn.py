@@ -13,9 +13,9 @@ from flax import struct
 
 from jaxrobust.classifier import Classifier
 from jaxrobust.compute import compiling
+from jaxrobust.defenses.base import Defense
 from jaxrobust.errors import InputError
 from jaxrobust.inputs import as_images
-from jaxrobust.model import Model
 
 # By default the training statistics count as this many images (Schneider et al., 2020).
 _PRIOR_IMAGES = 16
@@ -28,7 +28,7 @@ def merge_stats(train_stats: Any, test_stats: Any, rho: Any, *, mix: str = "std"
 
     The trees hold variances, as does the result. `mix="variance"` mixes those instead, as Schneider et al. do.
     """
-    _check_settings(rho, mix)
+    check_settings(rho, mix)
     train_stats, test_stats = flax.core.unfreeze(train_stats), flax.core.unfreeze(test_stats)
     if jax.tree.map(np.shape, train_stats) != jax.tree.map(np.shape, test_stats):
         raise InputError("The two trees differ in layers or shapes. Pass `batch_stats` of the same network.")
@@ -61,7 +61,7 @@ def adapt_bn(
     return AdaptiveBN.create(model, rho, mix).adapt(as_images(images, noisy=True), mask)[1]
 
 
-class AdaptiveBN(Model):
+class AdaptiveBN(Defense):
     """A classifier that adapts afresh to each batch, so that an image's scores depend on its companions."""
 
     model: Classifier
@@ -77,10 +77,8 @@ class AdaptiveBN(Model):
                 "Pass a jaxrobust.Classifier(module, variables)."
             )
         if not jax.tree.leaves(model.batch_stats):
-            raise InputError(
-                "This model has no batch norm layer to adapt. Use another defence, such as CODIP."
-            )
-        _check_settings(rho, mix)
+            raise InputError("This model has no batch norm layer to adapt. Use another defence, such as CODIP.")
+        check_settings(rho, mix)
         return cls(model, None if rho is None else rho * 1.0, mix)
 
     def adapt(self, images: Any, mask: Any = None) -> tuple[jax.Array, Classifier]:
@@ -89,21 +87,34 @@ class AdaptiveBN(Model):
             mask = np.asarray(mask, bool)
             if mask.shape != (len(images),) or not mask.any():
                 raise InputError(f"The mask must have shape ({len(images)},) and keep at least one image.")
-        logits, stats = compiling.run(_adapt, self, images, mask)
+        if jax.local_device_count() > 1 and not compiling.is_traced(self, images, mask):
+            logits, stats = jax.device_get(compiling.run(_adapt, *_spread(self, images, mask)))
+            logits = logits[: len(images)]
+        else:
+            logits, stats = compiling.run(_adapt, self, images, mask)
         return logits, self.model.with_stats(stats)
 
     @property
     def depends_on_batch(self) -> bool:
         return True
 
-    def classes(self, image_shape: tuple[int, ...]) -> int:
-        return self.model.classes(image_shape)
+    def frozen(self, images: Any) -> Classifier:
+        return self.adapt(images)[1]
 
     def scores(self, images: Any, keys: Any) -> Any:
-        return self.adapt(images)[0]
+        logits = self.adapt(images)[0]
+        return logits if isinstance(logits, jax.core.Tracer) else np.asarray(logits)
 
-    def forward(self, images: jax.Array, keys: jax.Array) -> jax.Array:
-        return self.scores(images, keys)
+
+def _spread(defense: AdaptiveBN, images: np.ndarray, mask: np.ndarray | None) -> tuple[Any, ...]:
+    """Shards one batch over this host's devices. The moments still span all of it, and none of the padding."""
+    mesh = jax.sharding.Mesh(jax.local_devices(), "images")
+    padding = -len(images) % mesh.size
+    if padding:
+        mask = np.pad(np.ones(len(images), bool) if mask is None else mask, (0, padding))
+        images = np.pad(images, [(0, padding), (0, 0), (0, 0), (0, 0)])
+    rows = jax.device_put((images, mask), jax.NamedSharding(mesh, jax.P("images")))
+    return jax.device_put(defense, jax.NamedSharding(mesh, jax.P())), *rows
 
 
 def _adapt(defense: AdaptiveBN, images: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, Any]:
@@ -128,16 +139,14 @@ def _adapt(defense: AdaptiveBN, images: jax.Array, mask: jax.Array | None) -> tu
             model.variables, model.normalize(images), mutable=["batch_stats"], **model.kwargs
         )
     _check_coverage(model.batch_stats, calls)
-    return logits, updated["batch_stats"]
+    return jnp.asarray(logits, jnp.float32), updated["batch_stats"]
 
 
 def _moments(x: jax.Array, feature_axes: Any, mask: jax.Array | None) -> dict[str, jax.Array]:
     features = {axis % x.ndim for axis in np.atleast_1d(feature_axes)}
     axes = tuple(axis for axis in range(x.ndim) if axis not in features)
     if mask is not None and len(x) != len(mask):
-        raise InputError(
-            "A batch norm layer's first axis is not the batch, so no mask can apply. Drop the padding."
-        )
+        raise InputError("A batch norm layer's first axis is not the batch, so no mask can apply. Drop the padding.")
     where = None if mask is None else mask.reshape(-1, *[1] * (x.ndim - 1))
     x = x.astype(jnp.float32)
     mean = x.mean(axes, where=where, keepdims=True)
@@ -153,7 +162,8 @@ def _check_coverage(batch_stats: Any, calls: collections.Counter[tuple[str, ...]
             )
 
 
-def _check_settings(rho: Any, mix: str) -> None:
+def check_settings(rho: Any, mix: str) -> None:
+    """Refuses a rho outside [0, 1] or an unknown mix."""
     if rho is not None and not isinstance(rho, jax.core.Tracer) and not 0 <= rho <= 1:
         raise InputError(f"rho is {rho}. It weighs the test statistics, so give a value in [0, 1].")
     if mix not in ("std", "variance"):

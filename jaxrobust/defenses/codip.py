@@ -12,8 +12,9 @@ import numpy as np
 from flax import struct
 
 from jaxrobust.compute import compiling, tiles
+from jaxrobust.defenses.base import Defense
 from jaxrobust.errors import InputError
-from jaxrobust.inputs import as_images
+from jaxrobust.inputs import as_count, as_images
 from jaxrobust.keys import image_keys
 from jaxrobust.model import Model, as_model, no_keys, predictions
 from jaxrobust.threat import l2_norm, l2_unit
@@ -69,19 +70,24 @@ def codip(
       key: for a randomized model.
     """
     images = as_images(images, noisy=True)
-    defense = Codip.create(as_model(model, images.shape), images.shape, alpha, gamma, steps, top_k)
+    defense = Codip.create(as_model(model, images.shape).frozen(images), images.shape, alpha, gamma, steps, top_k)
     keys = image_keys(key, len(images)) if defense.randomized else no_keys(len(images))
     return jax.device_put(defense.transform(images, keys, return_images))
 
 
-class Codip(Model):
-    """A model defended by `codip`. Its scores are the negated distances."""
+class Codip(Defense):
+    """A model defended by `codip`. Its scores are the negated distances.
 
-    model: Model
+    Attributes:
+      gradient: how derivatives pass through the defence. "unrolled" is exact: it differentiates every step.
+        "straight_through" holds each transformed image fixed, so that a distance has the gradient -T / |T|.
+    """
+
     alpha: Any
     gamma: Any
     steps: int = struct.field(pytree_node=False)
     top_k: int | None = struct.field(pytree_node=False)
+    gradient: str = struct.field(pytree_node=False, default="unrolled")
 
     @classmethod
     def create(
@@ -92,6 +98,7 @@ class Codip(Model):
         gamma: float | None = None,
         steps: int = 30,
         top_k: int | None = None,
+        gradient: str = "unrolled",
     ) -> "Codip":
         """Checks the settings, and fills in the defaults for images whose shape ends in (H, W, C)."""
         values = math.prod(image_shape[-3:])
@@ -104,12 +111,9 @@ class Codip(Model):
                 f"CODIP needs an even step count, 2 or more, and got {steps}. Steps of fixed length fall into "
                 "a cycle of period two, and an odd count ends on the wrong side of it. The paper uses 30."
             )
-        if top_k is not None and (not isinstance(top_k, numbers.Integral) or top_k < 1):
-            raise InputError(f"CODIP's top_k is {top_k}. Give a whole number, 1 or more.")
+        top_k = None if top_k is None else as_count(top_k, "CODIP's top_k")
         if not isinstance(alpha, jax.core.Tracer) and not 0 < alpha < math.inf:
-            raise InputError(
-                f"CODIP's alpha is {alpha}. Give a positive step length, such as {default_alpha:.2g}."
-            )
+            raise InputError(f"CODIP's alpha is {alpha}. Give a positive step length, such as {default_alpha:.2g}.")
         if not isinstance(gamma, jax.core.Tracer):
             if not 0 <= gamma < math.inf:
                 raise InputError(f"CODIP's gamma is {gamma}. Give 0 or more, such as {default_gamma:.2g}.")
@@ -118,24 +122,21 @@ class Codip(Model):
                     f"A gamma of {gamma:g} looks like the CODIP authors' code, which averages the penalty over "
                     f"pixels. Here it is summed, as in the paper: use {gamma:g}/{values} = {gamma / values:.4g}."
                 )
-        return cls(model, alpha * 1.0, gamma * 1.0, int(steps), top_k)
+        if gradient not in ("unrolled", "straight_through"):
+            raise InputError(f"Unknown gradient {gradient!r}. Use 'unrolled' or 'straight_through'.")
+        return cls(model, alpha * 1.0, gamma * 1.0, int(steps), top_k, gradient)
 
-    @property
-    def randomized(self) -> bool:
-        return self.model.randomized
+    def passes(self, image_shape: tuple[int, ...]) -> tuple[int, int]:
+        classes = self.classes(image_shape)
+        return min(self.top_k or classes, classes), 2 * self.steps
 
-    def classes(self, image_shape: tuple[int, ...]) -> int:
-        return self.model.classes(image_shape)
-
-    def scores(self, images: Any, keys: Any) -> Any:
+    def scores_of_single_images(self, images: Any, keys: Any) -> Any:
         result = self.transform(images, keys)
         xp = np if isinstance(result.distances, np.ndarray) else jnp
-        # Lets argmax break ties as `prediction` does. The smallest normal float is lost in any other sum.
+        # A nudge of one rounding error makes argmax break ties as `prediction` does.
         winner = xp.arange(result.distances.shape[1]) == result.prediction[:, None]
-        return winner * (result.distances * np.float32(2e-7) + np.finfo(np.float32).tiny) - result.distances
-
-    def forward(self, images: jax.Array, keys: jax.Array) -> jax.Array:
-        return self.scores(images, keys)
+        nudged = np.finfo(np.float32).tiny - result.distances * np.float32(1 - 2e-7)
+        return xp.where(winner, nudged, -result.distances)
 
     def transform(self, images: Any, keys: Any, return_images: bool = False) -> CodipResult:
         """Runs the defence on checked images, with a row of work for each image and class."""
@@ -147,9 +148,7 @@ class Codip(Model):
         owner = np.arange(count).repeat(k)
         kernel = _distances_and_images if return_images else _distances
         rows = (targets.reshape(-1), (images, keys))
-        lengths, transformed = tiles.map_rows(
-            kernel, self, rows, tiles.tile_size(images.shape), (None, owner)
-        )
+        lengths, transformed = tiles.map_rows(kernel, self, rows, self.model.tile_size(images.shape), (None, owner))
 
         distances = xp.full(logits.shape, np.inf, np.float32)
         if xp is np:
@@ -181,7 +180,11 @@ def _distances_and_images(defense: Codip, rows: Any) -> tuple[jax.Array, jax.Arr
         return jax.lax.scan(advance, jnp.zeros_like(image), length=defense.steps)[0]
 
     targets, (images, keys) = rows
-    offsets = jax.vmap(toward)(targets, images, keys)
+    if defense.gradient == "unrolled":
+        offsets = jax.vmap(toward)(targets, images, keys)
+    else:
+        fixed = jax.lax.stop_gradient(images)
+        offsets = jax.lax.stop_gradient(jax.vmap(toward)(targets, fixed, keys)) + (fixed - images)
     return l2_norm(offsets).reshape(-1), jnp.clip(images + offsets, 0, 1)
 
 

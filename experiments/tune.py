@@ -1,0 +1,78 @@
+"""Search a defence's settings, or with --sigmas the smoothing noise, and write the best to DIR/tuned.flags.
+
+usage: jaxrobust tune --model=M --data=D [--defense=codip --threat=linf:8/255 --max_clean_drop=2] --out=DIR
+       jaxrobust evaluate --flagfile=DIR/tuned.flags ...
+
+Give images apart from those that you will evaluate: the flag file makes later runs refuse these. Default: 200.
+"""
+
+import os
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from . import binary, data_flags, defense_flags, job, model_flags
+
+if TYPE_CHECKING:
+    from jaxrobust.runs.chunks import Run
+    from jaxrobust.runs.results import Results
+
+DEFENSE = flags.DEFINE_enum("defense", "codip", ["codip", "adaptive_bn", "adaptive_bn+codip"], "What to tune.")
+THREAT = flags.DEFINE_string("threat", "linf:8/255", "The threat to be robust against.")
+MAX_DROP = flags.DEFINE_float("max_clean_drop", 2, "Points of clean accuracy that the chosen setting may cost.")
+ALPHAS = flags.DEFINE_list("alphas", [], "CODIP's step lengths to try. Default: three around its default.")
+GAMMAS = flags.DEFINE_list("gammas", [], "CODIP's penalties to try. Default: three around its default.")
+TOP_KS = flags.DEFINE_list("top_ks", [], "Values of k to try. Default: 2, 3, 5, 10 and 20.")
+RHOS = flags.DEFINE_list("rhos", [], "Values of rho to try. Default: 0.1, 0.3, 0.6 and 1.")
+SIGMAS = flags.DEFINE_list("sigmas", [], "Noise levels for certification to choose from, in place of a defence.")
+SAMPLES = flags.DEFINE_integer("samples", 1000, "With --sigmas: noise samples for each image.")
+RADIUS = flags.DEFINE_float("radius", None, "With --sigmas: the radius that matters. Default: the average radius.", 0)
+
+
+def _tune() -> None:
+    job.start()
+    import numpy as np
+
+    from jaxrobust import Threat
+    from jaxrobust.data import held_out
+    from jaxrobust.runs import folder, tuning
+
+    threat, sigmas = Threat.parse(THREAT.value), binary.numbers(SIGMAS)
+    grid = tuning.Grid(
+        binary.numbers(ALPHAS), binary.numbers(GAMMAS), binary.numbers(TOP_KS, int), binary.numbers(RHOS)
+    )
+    model = model_flags.load()
+    data = data_flags.require(model, labelled=True, default_n=200)
+    settings = defense_flags.load(model, data)
+
+    def work(run: "Run") -> "Results":
+        assert run.folder is not None
+        if sigmas:
+            results = tuning.tune_sigma(
+                model, data, sigmas, samples=SAMPLES.value, radius=RADIUS.value, settings=settings, run=run
+            )
+        else:
+            results = tuning.tune_defense(
+                model, data, DEFENSE.value, threat, grid, settings=settings, max_clean_drop=MAX_DROP.value, run=run
+            )
+        if (chosen := results.summary["chosen"]) and folder.is_leader():
+            steps = {"codip_steps": settings.codip_steps} if "codip_alpha" in chosen else {}
+            lines = [f"--{name}={value}" for name, value in {**chosen, **steps}.items()]
+            folder.write_text(
+                run.folder / "tuned.flags", "\n".join([*lines, f"--tuned_on={os.fspath(run.folder)}", ""])
+            )
+            results.summary["notes"].append(f"Chosen, and written to tuned.flags: {' '.join(lines)}")
+        seen = [
+            held_out.fingerprints(data.read(rows)) for rows in np.array_split(np.arange(len(data)), -(-len(data) // 64))
+        ]
+        return results._replace(summary={**results.summary, "tuned_on": [mark for part in seen for mark in part]})
+
+    job.finish(work, defense_flags.digests(model, data, settings))
+
+
+def main() -> None:
+    binary.run(_tune, __doc__)
+
+
+if __name__ == "__main__":
+    main()
