@@ -9,8 +9,11 @@ from typing import Any, NoReturn
 from absl import flags
 
 
-def run(job: Callable[[], None], usage: str | None) -> None:
-    """Parses the flags and calls `job`. Binaries import JAX inside `job`, so that help and typos cost no wait."""
+def run(job: Callable[..., None], usage: str | None, positional: bool = False) -> None:
+    """Parses the flags and calls `job`. Binaries import JAX inside `job`, so that help and typos cost no wait.
+
+    With `positional`, `job` gets the arguments that are not flags. Otherwise they are refused.
+    """
     if {"-h", "--help", "--helpfull"} & set(sys.argv[1:]):
         print(_help(usage or ""))
         return
@@ -18,7 +21,7 @@ def run(job: Callable[[], None], usage: str | None) -> None:
         extra = flags.FLAGS(sys.argv)[1:]
     except flags.Error as error:
         _fail(f"{error}\nSee `{sys.argv[0]} --help`.")
-    if extra:
+    if extra and not positional:
         _fail(f"Unexpected argument {extra[0]!r}. Write flags as --name=value, and lists with commas and no spaces.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     logging.getLogger("absl").setLevel(logging.CRITICAL)
@@ -26,7 +29,7 @@ def run(job: Callable[[], None], usage: str | None) -> None:
         from jaxrobust.errors import InputError
 
         try:
-            job()
+            job(*extra)
         except InputError as error:
             _fail(str(error))
     except OSError as error:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from jaxrobust import Classifier
     from jaxrobust.data import Dataset
     from jaxrobust.data.shifts import Shift
+    from jaxrobust.runs.chunks import Run
+    from jaxrobust.runs.results import Results
 
 DEFENSES = flags.DEFINE_list("defenses", "none", "Any of none, adaptive_bn, codip, tte, drq and rsmooth; + composes.")
 ATTACK = flags.DEFINE_string(
@@ -37,12 +39,15 @@ SHIFTS = flags.DEFINE_list("shifts", [], "Such as gaussian:0.25, fog:3, fog (all
 CORRUPTED = flags.DEFINE_string(
     "corrupted_data", None, "The published CIFAR-10-C or ImageNet-C to read corruptions from. It implies --shifts=all."
 )
+PICTURES = flags.DEFINE_boolean("pictures", True, "Save a few pictures for the report; --nopictures skips them.")
 
 
 def _evaluate() -> None:
     job.start()
     from jaxrobust import Threat, storage
     from jaxrobust.data import shifts
+    from jaxrobust.reports import pictures
+    from jaxrobust.runs import folder
     from jaxrobust.runs.evaluation import Evaluation, evaluate
 
     threats = [Threat.parse(text) for text in THREATS.value]
@@ -71,7 +76,14 @@ def _evaluate() -> None:
         "surrogates": lambda: [storage.digest(surrogate) for surrogate in options.get("surrogates", [])],
         "corrupted_data": lambda: [images.digest()[:16] for images in published.values()],
     }
-    job.finish(lambda run: evaluate(model, data, what, run), digests, **defense_flags.used(settings))
+
+    def work(run: "Run") -> "Results":
+        results = evaluate(model, data, what, run)
+        if PICTURES.value and run.folder and folder.is_leader():
+            pictures.save(run.folder, model, data, what, run)
+        return results
+
+    job.finish(work, digests, **defense_flags.used(settings))
 
 
 def _attack_options(attack: str, model: "Classifier", data: "Dataset") -> dict[str, Any]:

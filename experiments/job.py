@@ -42,7 +42,7 @@ PROCESS = flags.DEFINE_integer("process_id", None, "With --coordinator: this hos
 # Flags that do not change the answer, or whose files are identified by their digests.
 _INCIDENTAL = {
     "out", "compilation_cache", "distributed", "coordinator", "num_processes", "process_id",
-    "model", "recipe", "weights", "data", "calibration", "surrogates", "corrupted_data", "tuned_on",
+    "model", "recipe", "weights", "data", "calibration", "surrogates", "corrupted_data", "tuned_on", "pictures",
 }  # fmt: skip
 
 

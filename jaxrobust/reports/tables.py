@@ -53,16 +53,23 @@ def as_text(record: dict[str, Any]) -> str:
     return "\n\n".join(part for part in (*shown, "\n".join(remarks(record))) if part)
 
 
-def as_markdown(table: Table) -> str:
-    def escape(cells: Iterable[str]) -> list[str]:
-        return [re.sub(r"([\\`*_\[\]<>|&!~$])", r"\\\1", " ".join(cell.split())) for cell in cells]
+def one_line(text: str) -> str:
+    return " ".join(text.split())
 
-    return tabulate.tabulate(map(escape, table.rows), escape(table.header), "github", disable_numparse=True)
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&!~$#])", r"\\\1", one_line(text))
+
+
+def as_markdown(table: Table) -> str:
+    header, *rows = ([markdown_text(cell) for cell in row] for row in (table.header, *table.rows))
+    return tabulate.tabulate(rows, header, "github", disable_numparse=True)
 
 
 def as_latex(table: Table) -> str:
+    header, *rows = ([one_line(cell) for cell in row] for row in (table.header, *table.rows))
+    text = tabulate.tabulate(rows, header, "latex_booktabs", disable_numparse=True).replace("|", r"\textbar{}")
     # After a line break, LaTeX would read a leading [ or * as that command's option.
-    text = tabulate.tabulate(table.rows, table.header, "latex_booktabs", disable_numparse=True)
     return re.sub(r"^(\s*)([\[*])", r"\1{}\2", text, flags=re.MULTILINE)
 
 
