@@ -3,7 +3,7 @@
     python -m benchmarks.check_zoo [PART_OF_A_NAME ...]
 
 RobustBench builds each network with random weights, which are saved at the entry's cache path without their
-normalisation and converted with no recipe named. One image's logits and input gradient must agree within
+normalisation and converted with no recipe named. The logits and input gradients must agree within
 1e-4. Entries with the same constructor and the same recipe share that comparison. Nothing is downloaded.
 """
 
@@ -77,7 +77,9 @@ def check(names):
         assert _preprocessing_agrees(name, model.preprocessing), name
     dtype = np.float64 if getattr(model.module, "activation", None) == "relu" else np.float32
     size = model.preprocessing.size
-    return parity.errors(model, net, np.random.default_rng(0).random((1, size, size, 3)).astype(dtype))
+    # For a batch of one, PyTorch 2.14's XCiT gradient on a CPU disagrees with its own finite differences.
+    count = 2 if "XCiT" in names[0] else 1
+    return parity.errors(model, net, np.random.default_rng(0).random((count, size, size, 3)).astype(dtype))
 
 
 def main():

@@ -41,6 +41,11 @@ class Fit(NamedTuple):
     def misfits(self) -> list[Layer]:
         return [layer for layer in self.layers if not layer.distance <= layer.limit]
 
+    @property
+    def passes(self) -> bool:
+        """One later layer may stray, as in timm's ResNet-50. A wrong network repeats its fault."""
+        return len(self.misfits) < 2 and self.layers[0] not in self.misfits
+
 
 def measure_fit(model: Classifier, data: Dataset, *, noisy: bool = False) -> Fit:
     """Compares each layer's statistics on a seeded sample of `data`, which must resemble the training set.
@@ -52,16 +57,16 @@ def measure_fit(model: Classifier, data: Dataset, *, noisy: bool = False) -> Fit
     count = np.clip(_MAX_PIXELS // math.prod(data.image_shape[:2]), MIN_IMAGES, _MAX_IMAGES)
     images = data.read(np.sort(rng.permutation(len(data))[:count]))
     clean = _measure(model, images, 0.0)
-    if not (noisy and clean.misfits):
+    if clean.passes or not noisy:
         return clean
     noise = rng.standard_normal(images.shape, np.float32)
     fits = (_measure(model, images + sigma * noise, sigma) for sigma in _TRAINING_NOISE)
-    return next((fit for fit in fits if not fit.misfits), clean)
+    return next((fit for fit in fits if fit.passes), clean)
 
 
 def require_fit(fit: Fit) -> None:
     """Rejects a recipe that plainly does not fit. Passing proves less: nearly right constants also pass."""
-    if not fit.misfits:
+    if fit.passes:
         return
     layer = fit.misfits[0]
     cause = (

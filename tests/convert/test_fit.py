@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 import jaxrobust as jr
 from checkpoints_convert import convert
-from checkpoints_convert.fit import measure_fit, require_fit
+from checkpoints_convert.fit import Fit, Layer, measure_fit, require_fit
 from checkpoints_convert.reading import read_weights
 from checkpoints_convert.recipes import NORMALIZATIONS
 from jaxrobust.data import from_arrays
@@ -45,8 +45,16 @@ def test_statistics_from_noisy_training_pass_only_where_the_recipe_expects_them(
     trained = jr.adapt_bn(reference_model, cifar[0][32:64] + noise, rho=1.0)
     data = from_arrays(cifar[0][:32])
     fit = measure_fit(trained, data, noisy=True)
-    assert measure_fit(trained, data).misfits
-    assert fit.noise >= 0.5 and not fit.misfits
+    assert not measure_fit(trained, data).passes
+    assert fit.noise >= 0.5 and fit.passes
+
+
+@pytest.mark.parametrize(
+    ("distances", "passes"), [((0, 2, 0), True), ((0, 2, 2), False), ((2, 0, 0), False), ((np.nan, 0, 0), False)]
+)
+def test_one_later_layer_may_stray_but_not_the_first(distances, passes):
+    layers = tuple(Layer(f"bn{i}", distance, 1) for i, distance in enumerate(distances))
+    assert Fit(layers, 32, 0).passes == passes
 
 
 def run_convert(pytestconfig, **flags):
