@@ -46,9 +46,9 @@ def _demo() -> None:
     from jaxrobust.runs import folder, results
     from jaxrobust.runs.chunks import Run
 
-    model, out = jr.load(MODEL), _fresh_folder()
+    out, model = _fresh_folder(), jr.load(MODEL)
     progress, places = display.Progress(), []
-    run = Run(progress=progress)
+    run = Run(progress=progress, say=display.say)
     shared = {"model": "the demo's ResNet-20", "data": "CIFAR-10 test images", **results.environment()}
     try:
         for name, found, settings in itertools.chain(_evaluations(model, out, run), _certificates(model, run)):

@@ -43,7 +43,9 @@ def frontier(runs: Sequence[Finished]) -> Chart:
 
     caption = "Robust accuracy here is under transfer attacks, so it ranks settings but is an upper bound."
     series = _overlay(runs, of_run)
-    return Chart("Clean against robust", "clean accuracy", "robust accuracy", series, caption, shares="xy")
+    return Chart(
+        "Clean against robust", "clean accuracy", "robust accuracy (upper bound)", series, caption, shares="xy"
+    )
 
 
 def certified(runs: Sequence[Finished]) -> Chart:
@@ -77,7 +79,8 @@ def shifts(runs: Sequence[Finished]) -> Chart:
         return row["shift"] if row["shift"].startswith("gaussian:") else row["shift"].partition(":")[0]
 
     shifted = {run.name: [row for row in run.record["rows"] if row["shift"] != "none"] for run in runs}
-    ticks = list(dict.fromkeys(kind(row) for rows in shifted.values() for row in rows))
+    runs = [run for run in runs if len({kind(row) for row in shifted[run.name]}) >= _FEWEST_SHIFTS]
+    ticks = list(dict.fromkeys(kind(row) for run in runs for row in shifted[run.name]))
 
     def of_run(run: Finished) -> Iterator[Series]:
         groups: dict[str, dict[int, list[float]]] = collections.defaultdict(dict)
@@ -87,9 +90,8 @@ def shifts(runs: Sequence[Finished]) -> Chart:
         for label, group in groups.items():
             yield Series(label, list(group), [fmean(values) for values in group.values()], "points")
 
-    series = _overlay(runs, of_run) if len(ticks) >= _FEWEST_SHIFTS else []
     caption = "Each corruption is averaged over the severities that its run measured."
-    return Chart("Noise and corruptions", "", "accuracy", series, caption, ticks)
+    return Chart("Noise and corruptions", "", "accuracy", _overlay(runs, of_run), caption, ticks)
 
 
 def training_accuracy(runs: Sequence[Finished]) -> Chart:
@@ -119,7 +121,8 @@ def ablation(runs: Sequence[Finished], setting: str) -> Chart:
             groups[
                 tuple(str(settings.get(name)) for name in (*_SAME_INPUTS, *_SAME_SETTINGS) if name != setting)
             ].append(run)
-    curves = [curve for group in groups.values() for curve in _curves(group, setting, named=len(groups) > 1)]
+    varied = [group for group in groups.values() if len(group) > 1]
+    curves = [curve for group in varied for curve in _curves(group, setting, named=len(varied) > 1)]
     values = sorted({value for _, points in curves for value in points}, key=lambda value: (value is None, value))
     series = []
     for label, points in curves:

@@ -62,7 +62,7 @@ def as_png(chart: Chart) -> bytes:
         legend_lines = sum(label.count("\n") + 1 for label in labels)
         figure = Figure((6.4, 3.6 + 0.25 * legend_lines), dpi=150, layout="constrained")
         axes = figure.subplots()
-        lines = [_plot(axes, series) for series in chart.series]
+        lines = [_plot(axes, series, number) for number, series in enumerate(chart.series)]
         _label(axes, chart)
         figure.legend(lines, labels, loc="outside lower center", frameon=False, fontsize=10)
         buffer = io.BytesIO()
@@ -70,8 +70,10 @@ def as_png(chart: Chart) -> bytes:
     return buffer.getvalue()
 
 
-def _plot(axes: Any, series: Series) -> Any:
-    (line,) = axes.plot(series.x, series.y, **_STYLES[series.style])
+def _plot(axes: Any, series: Series, number: int) -> Any:
+    # Colours repeat after ten series, so each further ten get their own marker.
+    marker = {"marker": "s^DvP"[(number // 10 - 1) % 5], "markevery": 1 + len(series.x) // 20} if number >= 10 else {}
+    (line,) = axes.plot(series.x, series.y, **(_STYLES[series.style] | marker))
     if series.intervals:
         axes.vlines(series.x, *zip(*series.intervals, strict=True), color=line.get_color(), alpha=0.35)
     return line

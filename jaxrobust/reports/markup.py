@@ -22,7 +22,7 @@ p { margin: .5rem 0 }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
 th, td { text-align: left; padding: .25rem 1.1rem .25rem 0; border-bottom: 1px solid #dde2e8; vertical-align: top }
-.long td { white-space: nowrap }
+.long td, .long th { white-space: nowrap }
 .settings td + td { overflow-wrap: anywhere }
 figure { margin: 0 }
 img { display: block; width: 100% }
