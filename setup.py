@@ -12,7 +12,10 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["jaxrobust*", "checkpoints_convert*"]), "jaxrobust_experiments"],
     package_dir={"jaxrobust_experiments": "experiments"},
-    package_data={"": ["py.typed", "*.toml", "*.json", "*.txt", "*.csv"]},
+    package_data={
+        "": ["py.typed", "*.toml", "*.css"],
+        "jaxrobust_experiments": ["demo_files/**/*", "demo_files/**/_*"],
+    },
     entry_points={"console_scripts": ["jaxrobust = jaxrobust_experiments.cli:main"]},
     install_requires=[
         "absl-py>=2.1",
@@ -37,7 +40,7 @@ setup(
     ],
     extras_require={
         "test": ["chex>=0.1.90", "hypothesis>=6.100", "pytest>=8", "pytest-xdist>=3.5"],
-        "oracle": ["dill", "pyautoattack", "timm", "torch>=2.10", "torchvision"],
+        "oracle": ["dill", "pyautoattack", "robustbench", "timm", "torch>=2.10", "torchvision"],
         "tfds-prepare": ["tensorflow"],
         "cuda": ["jax[cuda13]"],
         "tpu": ["jax[tpu]"],

@@ -57,6 +57,6 @@ def _help(usage: str) -> str:
         if module.startswith("absl"):
             continue
         for flag in defined:
-            default = "" if flag.default in (None, [], False) else f" Default: {flag.default_as_str[1:-1]}."
+            default = "" if flag.default in (None, [], False) else f" Default: {(flag.default_as_str or '')[1:-1]}."
             lines.append(flags.text_wrap(flag.help + default, 100, " " * 24, f"  --{flag.name} ".ljust(24)))
     return "\n".join([*lines, "  --flagfile".ljust(24) + "Read more flags from a file, one on each line."])

@@ -106,6 +106,8 @@ def _attack_options(attack: str, model: "Classifier", data: "Dataset") -> dict[s
 
 def _published(model: "Classifier", data: "Dataset", wanted: "list[Shift]") -> "dict[Shift, Dataset]":
     """Opens every corruption first, so that a missing one is found before any work."""
+    import numpy as np
+
     from jaxrobust import InputError
 
     found = {}
@@ -113,7 +115,7 @@ def _published(model: "Classifier", data: "Dataset", wanted: "list[Shift]") -> "
         if shift.name != "gaussian":
             selection = {"split": str(shift), "n": len(data), "offset": data_flags.OFFSET.value}
             found[shift] = data_flags.open_data(CORRUPTED.value or "", model, **selection)
-            if found[shift].labels is None or (found[shift].labels != data.labels).any():
+            if not np.array_equal(np.asarray(found[shift].labels), np.asarray(data.labels)):
                 raise InputError(
                     f"The labels of {shift} differ from those of --data. Give the clean set that it was made from."
                 )

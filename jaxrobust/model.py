@@ -67,12 +67,12 @@ class Model(struct.PyTreeNode):
         """The number of scores for an image whose shape ends in (height, width, channels)."""
         images = jax.ShapeDtypeStruct((tiles.tile_size(image_shape), *image_shape[-3:]), jnp.float32)
         with compiling.counted_as_compiling():
-            return _traced_forward.eval_shape(self, (images, no_keys(images.shape[0]))).shape[1]  # type: ignore[attr-defined]
+            return _traced_forward.eval_shape(self, (images, no_keys(images.shape[0]))).shape[1]
 
 
 def _forward(model: Model, rows: tuple[jax.Array, jax.Array]) -> jax.Array:
     scores = model.forward(*rows)
-    shape = getattr(scores, "shape", ())
+    shape: tuple[int, ...] = getattr(scores, "shape", ())
     if len(shape) != 2 or shape[0] != len(rows[0]) or shape[1] < 2:
         raise InputError(
             f"For {len(rows[0])} images the model returned {shape or type(scores).__name__}. "

@@ -109,8 +109,8 @@ def batch_worst_case(
             steps, step_size = max(1, round(JOINT_STEPS * effort / 2)), threat.radius / 4
             goal = labels, victims, np.ones(len(images), bool)
             batch = judge("statistics", compiling.run(_joint, adaptive, threat, images, batch, goal, steps, step_size))
-    per_image = jax.device_put((worst, broken_by == ""))
-    return AttackResult(*per_image, broken_by.astype(str), jax.device_put(margins), tuple(warnings))
+    points, robust, margin = jax.device_put((worst, broken_by == "", margins))
+    return AttackResult(points, robust, broken_by.astype(str), margin, tuple(warnings))
 
 
 def passes(effort: float) -> int:

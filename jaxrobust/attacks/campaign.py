@@ -156,9 +156,8 @@ class Campaign:
         keep = np.full(count, True) if highest_loss or self.highest_loss or self.model.randomized else self.broken
         images = np.where(keep[:, None, None, None], self.points, self.images)
         warnings = (*self.warnings, *([soundness.BLIND] if (self.blind & robust).any() else []))
-        return AttackResult(
-            *jax.device_put((images, robust)), broken_by.astype(str), jax.device_put(self.margins), warnings
-        )
+        images, robust, margins = jax.device_put((images, robust, self.margins))
+        return AttackResult(images, robust, broken_by.astype(str), margins, warnings)
 
     def _judge(self, points: np.ndarray, owner: np.ndarray, stage: str, rounds: Any) -> tuple[Any, Any, Any]:
         """Mean scores, mean margins, and whether every draw is wrong."""

@@ -30,7 +30,7 @@ _MOST_STRIPS = 12
 def transform(image: jax.Array, operation: jax.Array, partner: jax.Array, key: jax.Array) -> jax.Array:
     """One copy under operation number `operation`. Admix operations add some of `partner`."""
     family, setting = jnp.asarray(_FAMILY)[operation], jnp.asarray(_SETTING)[operation]
-    warps = [_stay, _rotate, _resize, _shuffle, _crop, _translate]
+    warps: list[Any] = [_stay, _rotate, _resize, _shuffle, _crop, _translate]
     size = jnp.array(image.shape[:2])[:, None, None]
     grid = jnp.indices(image.shape[:2], jnp.float32)
     source = jax.lax.switch(jnp.where(family < len(warps), family, 0), warps, grid, size, setting, key)

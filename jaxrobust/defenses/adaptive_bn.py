@@ -126,7 +126,7 @@ def _adapt(defense: AdaptiveBN, images: jax.Array, mask: jax.Array | None) -> tu
         layer = context.module
         if isinstance(layer, nn.BatchNorm) and context.method_name == "__call__":
             calls[layer.path] += 1
-            stored = {name: layer.get_variable("batch_stats", name) for name in ("mean", "var")}
+            stored: dict[str, Any] = {name: layer.get_variable("batch_stats", name) for name in ("mean", "var")}
             measured = _moments(args[0] if args else kwargs["x"], layer.axis, mask)
             for name, value in merge_stats(stored, measured, rho, mix=defense.mix).items():
                 layer.put_variable("batch_stats", name, value.astype(stored[name].dtype))
@@ -155,6 +155,11 @@ def _moments(x: jax.Array, feature_axes: Any, mask: jax.Array | None) -> dict[st
 
 def _check_coverage(batch_stats: Any, calls: collections.Counter[tuple[str, ...]]) -> None:
     for path in {path[:-1] for path in flax.traverse_util.flatten_dict(batch_stats)}:
+        if calls[path] > 1:
+            raise InputError(
+                f"The batch norm layer {'/'.join(path)!r} is called more than once, so no one set of statistics "
+                "fits it. Give each call a layer of its own."
+            )
         if not calls[path]:
             raise InputError(
                 f"Adaptive batch norm missed the layer {'/'.join(path)!r}. It reaches each nn.BatchNorm that the "

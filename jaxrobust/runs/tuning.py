@@ -69,7 +69,8 @@ def tune_defense(
         "transfers", lambda chunk: _transfers(model, chunk, threat), data, plan_for(run, model, data, 300, 4)
     )
     base = classify(run, "none", model, data)["prediction"] == labels
-    frontier, rows, arrays = [], [], {"id": data.ids, "label": labels}
+    rows: list[dict[str, Any]] = []
+    frontier, arrays = [], {"id": data.ids, "label": labels}
     for point, defended in zip(points, models, strict=True):
 
         def job(chunk: Chunk, defended: Model = defended) -> dict[str, Any]:
@@ -172,7 +173,8 @@ def tune_sigma(
     With `settings.calibration`, batch norm adapts to each sigma in turn.
     """
     run, s = run or Run(), settings or DefenseSettings()
-    rows, frontier, arrays = [], [], {}
+    arrays: dict[str, np.ndarray] = {}
+    rows, frontier = [], []
     for sigma in dict.fromkeys(sigmas):
         adapted = s.calibration is not None
         frozen = certification.adapt_to_noise(model, s.calibration, sigma, s.rho, s.mix, run.seed) if adapted else model

@@ -130,7 +130,7 @@ def train(
         epoch, position = divmod(number, per_epoch)
         order = np.random.default_rng((run.seed, epoch)).permutation(rows)
         chosen = order[position * schedule.batch_size :][: schedule.batch_size]
-        return _shard(data, chosen, (run.seed, number), mesh)
+        return shard(data, chosen, (run.seed, number), mesh)
 
     with _checkpoints(run, start) as (state, save), concurrent.futures.ThreadPoolExecutor(1) as reader:
         upcoming, saved = reader.submit(load, int(state.step)), time.monotonic()
@@ -187,7 +187,7 @@ def _collapsed(history: np.ndarray) -> bool:
     return bool(last[3] < min(best[3] - _COLLAPSE, best[3] / 2) and last[1] >= best[1])
 
 
-def _shard(data: Dataset, rows: np.ndarray, seed: tuple[int, int], mesh: jax.sharding.Mesh) -> step_lib.Batch:
+def shard(data: Dataset, rows: np.ndarray, seed: tuple[int, int], mesh: jax.sharding.Mesh) -> step_lib.Batch:
     """A batch in groups, spread over the mesh. Each host reads only the images of its own devices."""
     assert data.labels is not None
     rows = rows.reshape(-1, GROUP if len(rows) % GROUP == 0 else len(rows))
