@@ -35,8 +35,7 @@ def run(job: Callable[..., None], usage: str | None, positional: bool = False) -
     except OSError as error:
         _fail(f"{error.strerror or error}: {error.filename or 'while reading or writing'}. Check the path and disk.")
     except KeyboardInterrupt:
-        print("\nInterrupted.", file=sys.stderr)
-        sys.exit(130)
+        leave("Interrupted.", 130)
 
 
 def numbers(flag: flags.FlagHolder, kind: Callable[[str], Any] = float) -> list[Any]:
@@ -48,7 +47,15 @@ def numbers(flag: flags.FlagHolder, kind: Callable[[str], Any] = float) -> list[
 
 
 def _fail(message: str) -> NoReturn:
-    sys.exit(f"error: {message}")
+    leave(f"error: {message}", 1)
+
+
+def leave(message: str, code: int) -> NoReturn:
+    """Ends the process early."""
+    print(message, file=sys.stderr, flush=True)
+    if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        os._exit(code)  # An orderly exit would wait for the other hosts, which are waiting for this one's work.
+    sys.exit(code)
 
 
 def _help(usage: str) -> str:

@@ -40,6 +40,7 @@ def open_data(source: str, model: "Classifier | None", **selection: Any) -> "Dat
     """Any source, prepared for `model`."""
     from checkpoints_convert.reading import read_file
     from jaxrobust.data import load_data
+    from jaxrobust.runs.folder import is_leader
 
     fitted = {"preprocessing": model.preprocessing, "classes": model.module.classes} if model else {}
-    return load_data(source, read_torch=read_file, **fitted, **selection)
+    return load_data(source, read_torch=read_file, check=is_leader(), **fitted, **selection)

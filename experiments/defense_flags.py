@@ -35,19 +35,21 @@ def load(model: "Classifier", data: "Dataset") -> "DefenseSettings":
     from jaxrobust.defenses.adaptive_bn import check_settings
     from jaxrobust.defenses.codip import Codip
     from jaxrobust.defenses.named import DefenseSettings
-    from jaxrobust.runs import results
+    from jaxrobust.runs import folder, results
 
     check_settings(RHO.value, MIX.value)
     paper_k = 20 if model.classes(data.image_shape) > 200 else 10
     top_k = paper_k if TOP_K.value is None else TOP_K.value
     codip = Codip.create(model, data.image_shape, ALPHA.value, GAMMA.value, STEPS.value, top_k)
-    calibration = None
+    calibration, seen = None, {}
     if CALIBRATION.value:
         pool = data_flags.open_data(CALIBRATION.value, model, split=CALIBRATION_SPLIT.value or source.TRAIN_IF_ANY)
         calibration = held_out.sample(pool, CALIBRATION_N.value, job.SEED.value)
-        held_out.check_apart(data, set(held_out.fingerprints(calibration)), "calibration")
+        seen["calibration"] = held_out.fingerprints(calibration)
     if TUNED_ON.value:
-        held_out.check_apart(data, set(results.read(TUNED_ON.value).get("tuned_on", ())), "tuning")
+        seen["tuning"] = results.read(TUNED_ON.value).get("tuned_on", [])
+    for purpose, fingerprints in seen.items() if folder.is_leader() else ():
+        held_out.check_apart(data, set(fingerprints), purpose)
     return DefenseSettings(
         RHO.value,
         MIX.value,

@@ -5,6 +5,7 @@ usage: jaxrobust evaluate --model=M --data=D --defenses=none,codip,adaptive_bn -
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
@@ -95,7 +96,10 @@ def _attack_options(attack: str, model: "Classifier", data: "Dataset") -> dict[s
     if SURROGATES.value:
         if attack not in ("mifgsm", "admix", "l2t"):
             raise InputError(f"{attack} takes no --surrogates. Use --attack=mifgsm, admix or l2t.")
-        named = (text.rsplit("@", 1) if "@" in text else (text, model_flags.RECIPE.value) for text in SURROGATES.value)
+        named = [
+            text.rsplit("@", 1) if "@" in text and not Path(text).exists() else (text, model_flags.RECIPE.value)
+            for text in SURROGATES.value
+        ]
         options["surrogates"] = [model_flags.open_model(source, recipe) for source, recipe in named]
     if attack in ("admix", "l2t"):
         options["partners"] = held_out.sample(data, PARTNERS, job.SEED.value)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from . import display
+from . import binary, display
 
 if TYPE_CHECKING:
     from jaxrobust.runs.chunks import Run
@@ -80,8 +80,7 @@ def start(cpu_devices: int | None = None, precision: str | None = None) -> None:
 
 
 def _terminate(*_: Any) -> None:
-    display.say("Stopped by SIGTERM. Finished work is saved; the same command resumes.")
-    sys.exit(143)
+    binary.leave("\nStopped by SIGTERM. Finished work is saved; the same command resumes.", 143)
 
 
 def finish(work: "Callable[[Run], Results]", digests: dict[str, Callable[[], Any]], **used: Any) -> None:

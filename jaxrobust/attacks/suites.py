@@ -16,7 +16,7 @@ from jaxrobust.threat import Threat
 
 # The steps of each of `fast`'s rounds, how many targets it keeps, and how much of the way to the boundary
 # a target must already have come to be kept.
-_NARROWING = ((12, 3, 0.6), (40, 2, 0.88), (100, 3, 0.96))
+_NARROWING = ((12, 3, 0.5), (40, 3, 0.82), (100, 3, 0.94))
 _SCOUT_STEPS = 2
 _SCOUT_QUERIES = 20
 

@@ -22,7 +22,7 @@ Kernel = Callable[[Any, Any], Any]
 # On CPU a tile is about this many pixels: enough to amortise the weights, few enough to stay in cache.
 _CPU_PIXELS = 8 * 32 * 32
 # What a gradient keeps for each pixel of input, in the largest common networks.
-_BYTES_PER_PIXEL = 100_000
+_BYTES_PER_PIXEL = 200_000
 
 
 def cores() -> int:

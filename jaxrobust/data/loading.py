@@ -25,6 +25,7 @@ def load_data(
     preprocessing: Preprocessing | None = None,
     classes: int | None = None,
     read_torch: Callable[[Path], Any] | None = None,
+    check: bool = True,
 ) -> Dataset:
     """Opens images and checks them, without holding them in memory. docs/data.md lists the layouts.
 
@@ -37,6 +38,7 @@ def load_data(
       preprocessing: the model's. Photos always get it; uint8 arrays do if they have another size.
       classes: the model's class count, against which labels and class folders are checked.
       read_torch: from a PyTorch file to a tree of NumPy arrays.
+      check: look at every selected image now. Of several hosts, one is enough.
     """
     from jaxrobust.data.paths import open_path
     from jaxrobust.data.selection import select
@@ -49,7 +51,9 @@ def load_data(
             opened = open_tfds(name.removeprefix("tfds:"), split)
         else:
             opened = open_path(Path(name).expanduser(), split, classes, read_torch)
-    return select(opened, name, n=n, offset=offset, at_most=at_most, preprocessing=preprocessing, classes=classes)
+    return select(
+        opened, name, n=n, offset=offset, at_most=at_most, preprocessing=preprocessing, classes=classes, check=check
+    )
 
 
 def from_arrays(images: Any, labels: Any = None) -> Dataset:

@@ -39,8 +39,9 @@ def select(
     at_most: int | None = None,
     preprocessing: Preprocessing | None = None,
     classes: int | None = None,
+    check: bool = True,
 ) -> Dataset:
-    """Checks every selected image now, so that a bad one cannot end a long run."""
+    """Checks every selected image now, so that a bad one cannot end a long run, unless `check` is off."""
     images = source.images
     with blaming(name):
         count = images.shape[0] if isinstance(images, Rows) else images.length
@@ -49,9 +50,9 @@ def select(
         ids = positions if source.names is None else source.names[positions]
         labels = None if source.labels is None else _labels(source.labels, count, classes)[positions]
         if isinstance(images, Rows):
-            pixels = _array_pixels(images, span, preprocessing)
+            pixels = _array_pixels(images, span, preprocessing, check)
         else:
-            pixels = _photo_pixels(images, span, ids, preprocessing)
+            pixels = _photo_pixels(images, span, ids, preprocessing, check)
 
     def read(rows: np.ndarray) -> np.ndarray:
         rows = np.asarray(rows)
@@ -97,7 +98,7 @@ def _blocks(count: int, size: int) -> Iterator[np.ndarray]:
     return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def _array_pixels(images: Rows, span: range, preprocessing: Preprocessing | None) -> _Pixels:
+def _array_pixels(images: Rows, span: range, preprocessing: Preprocessing | None, check: bool) -> _Pixels:
     shape, values = images.shape[1:], math.prod(images.shape[1:])
     if values > MAX_VALUES_PER_IMAGE:
         raise InputError(f"Images of shape {shape} hold over {MAX_VALUES_PER_IMAGE:,} values each. Scale them down.")
@@ -110,7 +111,7 @@ def _array_pixels(images: Rows, span: range, preprocessing: Preprocessing | None
     resizing = _resizing(images, preprocessing)
     take = images.window(span)
     blocks = functools.partial(_blocks, len(span), max(1, _BLOCK_VALUES // values))
-    if images.dtype != np.uint8:
+    if check and images.dtype != np.uint8:
         for rows in blocks():
             _check_floats(take(rows), span.start + rows)
 
@@ -154,7 +155,9 @@ def _check_floats(block: np.ndarray, positions: np.ndarray) -> None:
         raise
 
 
-def _photo_pixels(images: Photos, span: range, ids: np.ndarray, preprocessing: Preprocessing | None) -> _Pixels:
+def _photo_pixels(
+    images: Photos, span: range, ids: np.ndarray, preprocessing: Preprocessing | None, check: bool
+) -> _Pixels:
     if preprocessing is not None and images.cropped:
         preprocessing = dataclasses.replace(preprocessing, resize=preprocessing.size)
 
@@ -165,7 +168,7 @@ def _photo_pixels(images: Photos, span: range, ids: np.ndarray, preprocessing: P
 
     shape = pixels(0).shape
 
-    def check(row: int) -> None:
+    def check_photo(row: int) -> None:
         with blaming(f"image {ids[row]}"):
             image = photos.decode(images.encoded(span[row]), rough=preprocessing is not None)
             if preprocessing is None and (image.height, image.width) != shape[:2]:
@@ -174,8 +177,8 @@ def _photo_pixels(images: Photos, span: range, ids: np.ndarray, preprocessing: P
                     "Give the model a Preprocessing, or bring the photos to one size."
                 )
 
-    for rows in _blocks(len(span), _BLOCK_PHOTOS):
-        photos.in_threads(check, rows)
+    for rows in _blocks(len(span), _BLOCK_PHOTOS) if check else ():
+        photos.in_threads(check_photo, rows)
 
     def content() -> Iterator[bytes]:
         yield str(preprocessing).encode()

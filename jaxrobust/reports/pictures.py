@@ -1,6 +1,5 @@
 """Computes the arrays behind the papers' first figures, so that a report can show them without the model."""
 
-import io
 from typing import Any
 
 import jax
@@ -28,10 +27,7 @@ def save(folder: epath.Path, model: Classifier, data: Dataset, what: Evaluation,
     count = 3 if max(data.image_shape[:2]) <= 64 else 1
     arrays = _transformations(model, data, what, run, batch, count) | _gradients(model, data, what, run, batch, count)
     if arrays:
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, allow_pickle=False, classes=model.classes(data.image_shape), **arrays)
-        with folder_lib.writing(folder / FILE) as file:
-            file.write(buffer.getbuffer())
+        folder_lib.write_arrays(folder / FILE, {"classes": model.classes(data.image_shape), **arrays})
 
 
 def _transformations(

@@ -2,11 +2,8 @@
 
 import concurrent.futures
 import dataclasses
-import hashlib
-import io
 import math
 import time
-import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,7 +14,7 @@ from etils import epath
 from jaxrobust import keys as keys_lib
 from jaxrobust.compute import compiling, tiles
 from jaxrobust.data import Dataset
-from jaxrobust.runs import folder as folder_lib
+from jaxrobust.runs.stage import Stage
 
 # The most that a chunk's images may take in host memory, unless the caller sets its size.
 _CHUNK_BYTES = 2**27
@@ -81,7 +78,7 @@ class Run:
         order = np.random.default_rng(self.seed).permutation(len(data))
         return [np.sort(rows) for rows in np.array_split(order, -(-len(data) // (self.batch_size or _ADAPTIVE_BATCH)))]
 
-    def stage(self, name: str, job: Job, data: Dataset, plan: list[np.ndarray]) -> "Stage":
+    def stage(self, name: str, job: Job, data: Dataset, plan: list[np.ndarray]) -> Stage:
         """Runs `job` on this host's share of the unfinished chunks, then waits for the other hosts' share."""
         stage = Stage(name, len(data), self.folder)
         self.progress(name, stage.refresh(), len(data))
@@ -98,76 +95,6 @@ class Run:
             time.sleep(_POLL_SECONDS)
             self.progress(name, stage.refresh(), len(data))
         return stage
-
-
-class Stage:
-    """The finished chunks of one pass over a data set. An array named "images" stays on disk until asked for."""
-
-    def __init__(self, name: str, count: int, folder: epath.Path | None) -> None:
-        self._folder = folder and folder / "chunks" / hashlib.sha256(name.encode()).hexdigest()[:16]
-        self._sources: list[tuple[np.ndarray, Any]] = []
-        self._seen: set[str] = set()
-        self._arrays: dict[str, np.ndarray] = {}
-        self.done = np.zeros(count, bool)
-        self.warnings: set[str] = set()
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        """One array, in the data set's order."""
-        return self._arrays[name]
-
-    @property
-    def seconds(self) -> float:
-        """Time spent in the job, without compiling, summed over hosts."""
-        return float(self["seconds"].sum())
-
-    def add(self, arrays: dict[str, np.ndarray]) -> None:
-        if self._folder is None:
-            return self._absorb(arrays, arrays.get("images"))
-        rows = arrays["rows"]
-        path = self._folder / f"{rows[0]}-{hashlib.sha256(rows.tobytes()).hexdigest()[:16]}.npz"
-        buffer = io.BytesIO()  # A bucket's files cannot seek, and a zip writer needs to.
-        np.savez(buffer, allow_pickle=False, **arrays)
-        with folder_lib.writing(path) as file:
-            file.write(buffer.getbuffer())
-        self._seen.add(path.name)
-        self._absorb(arrays, path)
-
-    def refresh(self) -> int:
-        """Takes in the chunks that earlier runs and other hosts have saved. Returns how many images are done."""
-        for path in self._folder.glob("*.npz") if self._folder and self._folder.exists() else ():
-            if path.name not in self._seen:
-                self._seen.add(path.name)
-                try:
-                    with path.open("rb") as file, np.load(file) as saved:
-                        self._absorb({name: saved[name] for name in saved if name != "images"}, path)
-                except (zipfile.BadZipFile, EOFError, ValueError):
-                    self._seen.remove(path.name)  # Damaged since it was written: its images are done again.
-        return int(self.done.sum())
-
-    def images(self, rows: np.ndarray) -> np.ndarray:
-        """Some of the images that the job returned."""
-        found = None
-        for held, source in self._sources:
-            wanted = np.isin(rows, held)
-            if wanted.any():
-                if not isinstance(source, np.ndarray):
-                    with source.open("rb") as file, np.load(file) as saved:
-                        source = saved["images"]
-                found = np.empty((len(rows), *source.shape[1:]), source.dtype) if found is None else found
-                found[wanted] = source[np.searchsorted(held, rows[wanted])]
-        assert found is not None
-        return found
-
-    def _absorb(self, arrays: dict[str, np.ndarray], source: Any) -> None:
-        rows = arrays["rows"]
-        self.warnings.update(map(str, arrays.get("warnings", ())))
-        for name in arrays.keys() - {"rows", "warnings", "images"}:
-            array = arrays[name]
-            whole = self._arrays.get(name, np.zeros((len(self.done), *array.shape[1:]), array.dtype))
-            self._arrays[name] = whole.astype(np.result_type(whole, array), copy=False)
-            self._arrays[name][rows] = array
-        self._sources.append((rows, source))
-        self.done[rows] = True
 
 
 def _prefetched(data: Dataset, plan: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:

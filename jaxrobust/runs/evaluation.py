@@ -15,11 +15,12 @@ from jaxrobust.data import Dataset
 from jaxrobust.data import shifts as shifts_lib
 from jaxrobust.defenses.named import DefenseSettings, defend
 from jaxrobust.errors import InputError
-from jaxrobust.model import Model
+from jaxrobust.model import Model, predictions
 from jaxrobust.runs import export
-from jaxrobust.runs.chunks import Chunk, Run, Stage
+from jaxrobust.runs.chunks import Chunk, Run
 from jaxrobust.runs.prediction import classify, plan_for
 from jaxrobust.runs.results import Results, accuracy_row
+from jaxrobust.runs.stage import Stage
 from jaxrobust.threat import Threat
 
 PROTOCOLS = ("transfer", "worst_case", "poisoning")
@@ -149,7 +150,10 @@ def _under_attack(
     pace: dict[str, float],
 ) -> Iterator[_Measured]:
     def attack(chunk: Chunk) -> AttackResult:
-        return ATTACKS[what.attack](model, chunk.images, chunk.labels, threat, key=chunk.keys, **what.attack_options)
+        result = ATTACKS[what.attack](model, chunk.images, chunk.labels, threat, key=chunk.keys, **what.attack_options)
+        # Every row is top-1 accuracy, whereas the top-k attack calls an image robust while its label is in the top k.
+        wrong = predictions(model.scores(result.images, chunk.keys)) != chunk.labels
+        return result._replace(broken_by=np.where(wrong & (result.broken_by == ""), what.attack, result.broken_by))
 
     labels = {"attack": what.attack, "threat": str(threat)}
     direct = {"defense": "none", **labels, "protocol": "direct"}
@@ -206,7 +210,7 @@ def _collect(measured: list[_Measured], data: Dataset, classes: int) -> Results:
     arrays = {f"{name}_{number}": array for number, m in enumerate(measured) for name, array in m.arrays.items()}
     notes = [TRANSFER_NOTE] if any(row["protocol"] == "transfer" for row in rows) else []
     for row in rows:
-        if len(row.get("broken_by", {}).keys() - {"clean", row["attack"]}):
+        if row["protocol"] == "worst_case" and row["broken_by"]:
             notes.append(f"{_title(row)} broken by: " + ", ".join(f"{k} {v}" for k, v in row["broken_by"].items()))
     if any(row.get("source") == "generated" and not row["shift"].startswith("gaussian:") for row in rows):
         notes.append(GENERATED_NOTE)

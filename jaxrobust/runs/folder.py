@@ -1,6 +1,7 @@
 """An output folder, local or on `gs://`, that belongs to one set of weights, data and settings."""
 
 import contextlib
+import io
 import json
 import os
 import uuid
@@ -50,6 +51,13 @@ def writing(path: epath.Path) -> Iterator[IO[bytes]]:
 def write_text(path: epath.Path, text: str) -> None:
     with writing(path) as file:
         file.write(text.encode())
+
+
+def write_arrays(path: epath.Path, arrays: Mapping[str, Any]) -> None:
+    buffer = io.BytesIO()  # A zip writer seeks, and a file being written to a bucket cannot.
+    np.savez(buffer, allow_pickle=False, **arrays)
+    with writing(path) as file:
+        file.write(buffer.getbuffer())
 
 
 def write_json(path: epath.Path, value: Any) -> None:

@@ -6,8 +6,9 @@ import numpy as np
 
 from jaxrobust.data import Dataset
 from jaxrobust.model import Model, predictions
-from jaxrobust.runs.chunks import Chunk, Run, Stage
+from jaxrobust.runs.chunks import Chunk, Run
 from jaxrobust.runs.results import Results, accuracy_row
+from jaxrobust.runs.stage import Stage
 
 
 def plan_for(run: Run, model: Model, data: Dataset, cost: float = 1, fewest_waves: int = 1) -> list[np.ndarray]:

@@ -1,7 +1,6 @@
 """Result rows, their intervals, and the files that a run leaves. docs/formats.md describes them."""
 
 import importlib.metadata
-import io
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -55,10 +54,7 @@ def environment() -> dict[str, Any]:
 
 def write(folder: epath.Path, results: Results, settings: Mapping[str, Any]) -> None:
     """Writes the arrays and then results.json, whose presence marks the run as finished."""
-    buffer = io.BytesIO()
-    np.savez_compressed(buffer, allow_pickle=False, **results.arrays)
-    with folder_lib.writing(folder / "per_image.npz") as file:
-        file.write(buffer.getbuffer())
+    folder_lib.write_arrays(folder / "per_image.npz", results.arrays)
     record = {"format": folder_lib.FORMAT, "settings": dict(settings), "rows": results.rows, **results.summary}
     folder_lib.write_json(folder / RESULTS, record)
     # Other hosts may still be reading the chunks.

@@ -64,15 +64,16 @@ def test_keys_follow_the_image_and_not_the_selection(tmp_path):
     chex.assert_trees_all_equal(part["key"], run_stage(None, None)["key"][9:14])
 
 
-def test_a_damaged_chunk_is_done_again(tmp_path):
+@pytest.mark.parametrize("pattern", ["*.npz", "*.f32"])
+def test_a_damaged_chunk_is_done_again(tmp_path, pattern):
     run_stage(folder.locate(tmp_path), 5)
-    chunk = next(tmp_path.rglob("*.npz"))
+    chunk = next(tmp_path.rglob(pattern))
     chunk.write_bytes(chunk.read_bytes()[:100])
     chex.assert_trees_all_equal(run_stage(folder.locate(tmp_path), 5).images(np.arange(23)), 1 - X)
 
 
 def test_a_full_disk_keeps_the_finished_chunks(tmp_path, monkeypatch):
-    room = iter([True, True, False])
+    room = iter([True] * 4 + [False])
 
     def fsync(_):
         if not next(room):
@@ -82,7 +83,7 @@ def test_a_full_disk_keeps_the_finished_chunks(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space left") as caught:
         run_stage(folder.locate(tmp_path), 5)
     assert str(tmp_path) in caught.value.filename
-    assert [path.suffix for path in tmp_path.rglob("*") if path.is_file()] == [".npz", ".npz"]
+    assert sorted(path.suffix for path in tmp_path.rglob("*") if path.is_file()) == [".f32", ".f32", ".npz", ".npz"]
 
 
 def test_a_folder_belongs_to_one_run(tmp_path):
