@@ -7,12 +7,10 @@ the entire process. "speed-up" is the first side's median seconds over this side
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +20,8 @@ from absl import app, flags
 from flax import traverse_util
 
 import jaxrobust as jr
+
+from .processes import spawn
 
 
 class Case(NamedTuple):
@@ -70,19 +70,6 @@ def export(model, path):
         for key, value in traverse_util.flatten_dict(tree, sep="/").items()
     }
     np.savez(path, **flat, mean=model.mean, std=model.std)
-
-
-def spawn(line):
-    """The process's output, its wall-clock seconds and its peak memory in MiB."""
-    env = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false"}
-    with tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen(line, stdout=output, stderr=subprocess.STDOUT, env=env).pid, 0)
-        whole = time.perf_counter() - start
-        output.seek(0)
-        if status:
-            sys.exit(output.read())
-        return output.read(), whole, usage.ru_maxrss / 1024
 
 
 def measure(case, side, python, scratch):

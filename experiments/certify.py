@@ -27,6 +27,7 @@ EARLY_STOP = flags.DEFINE_boolean("early_stop", False, "Stop each image once --r
 def _certify() -> None:
     job.start(precision="highest")
     import jaxrobust as jr
+    from jaxrobust import storage
     from jaxrobust.runs import certification, folder
     from jaxrobust.smoothing.certify import check_settings
 
@@ -44,7 +45,7 @@ def _certify() -> None:
         assert run.folder is not None
         # The certificates speak of this model alone, so a resumed run reads it back and never adapts again.
         saved = run.folder / "model"
-        if not saved.exists():
+        if not storage.is_saved(saved):
             adapted = s.calibration is not None
             jr.save(
                 certification.adapt_to_noise(model, s.calibration, SIGMA.value, s.rho, s.mix, run.seed)

@@ -26,7 +26,7 @@ TOP_K = flags.DEFINE_integer(
 )
 NOISE = flags.DEFINE_float("rsmooth_sigma", 0.05, "The noise level of the rsmooth defence.")
 SAMPLES = flags.DEFINE_integer("rsmooth_samples", 8, "Its noisy copies of each image.")
-TUNED_ON = flags.DEFINE_string("tuned_on", None, "The folder of a tuning run, whose images --data must not hold.")
+TUNED_ON = flags.DEFINE_list("tuned_on", [], "Written by tune: digests of images that --data must not hold.")
 
 
 def load(model: "Classifier", data: "Dataset") -> "DefenseSettings":
@@ -35,7 +35,7 @@ def load(model: "Classifier", data: "Dataset") -> "DefenseSettings":
     from jaxrobust.defenses.adaptive_bn import check_settings
     from jaxrobust.defenses.codip import Codip
     from jaxrobust.defenses.named import DefenseSettings
-    from jaxrobust.runs import folder, results
+    from jaxrobust.runs import folder
 
     check_settings(RHO.value, MIX.value)
     paper_k = 20 if model.classes(data.image_shape) > 200 else 10
@@ -47,7 +47,7 @@ def load(model: "Classifier", data: "Dataset") -> "DefenseSettings":
         calibration = held_out.sample(pool, CALIBRATION_N.value, job.SEED.value)
         seen["calibration"] = held_out.fingerprints(calibration)
     if TUNED_ON.value:
-        seen["tuning"] = results.read(TUNED_ON.value).get("tuned_on", [])
+        seen["tuning"] = TUNED_ON.value
     for purpose, fingerprints in seen.items() if folder.is_leader() else ():
         held_out.check_apart(data, set(fingerprints), purpose)
     return DefenseSettings(

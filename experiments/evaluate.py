@@ -45,18 +45,18 @@ PICTURES = flags.DEFINE_boolean("pictures", True, "Save a few pictures for the r
 
 def _evaluate() -> None:
     job.start()
-    from jaxrobust import Threat, storage
+    from jaxrobust import storage
     from jaxrobust.data import shifts
     from jaxrobust.reports import pictures
     from jaxrobust.runs import folder
     from jaxrobust.runs.evaluation import Evaluation, evaluate
 
-    threats = [Threat.parse(text) for text in THREATS.value]
+    threats = THREATS.value
     wanted = shifts.parse(SHIFTS.value or (["all"] if CORRUPTED.value else []))
     model = model_flags.load()
     data = data_flags.require(model, labelled=True)
     if ATTACK.value and not threats:
-        threats = [Threat("linf", (8 if max(data.image_shape[:2]) <= 64 else 4) / 255)]
+        threats = ["linf:8/255" if max(data.image_shape[:2]) <= 64 else "linf:4/255"]
     settings, attack = defense_flags.load(model, data), ATTACK.value or "autoattack"
     options, published = _attack_options(attack, model, data), _published(model, data, wanted)
     what = Evaluation(

@@ -1,6 +1,7 @@
 """The flags and the steps around every long job: devices, the output folder, resuming, and the results."""
 
 import contextlib
+import math
 import os
 import signal
 import sys
@@ -72,7 +73,7 @@ def start(cpu_devices: int | None = None, precision: str | None = None) -> None:
         jax.config.update("jax_enable_preemption_service", False)
         manual = {"cluster_detection_method": "deactivate", "coordinator_bind_address": COORDINATOR.value}
         try:
-            jax.distributed.initialize(*explicit, **(manual if COORDINATOR.value else {}))  # type: ignore[arg-type]
+            jax.distributed.initialize(*explicit, heartbeat_timeout_seconds=40, **(manual if COORDINATOR.value else {}))  # type: ignore[arg-type]
         except (ValueError, RuntimeError) as error:
             raise InputError(
                 f"Cannot join a cluster: {error} Give --coordinator, --num_processes and --process_id."
@@ -111,11 +112,20 @@ def finish(work: "Callable[[Run], Results]", digests: dict[str, Callable[[], Any
 
 @contextlib.contextmanager
 def _running(place: Any, leader: bool) -> "Iterator[Run]":
+    import jax
+
+    from jaxrobust import InputError
     from jaxrobust.runs.chunks import Run
 
     progress = display.Progress()
     try:
         yield Run(place, SEED.value, BATCH_SIZE.value, *((progress, display.say) if leader else ()))
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise InputError(
+            "The device ran out of memory. Free it, or start in a new folder with a lower --batch_size."
+        ) from error
     except (KeyboardInterrupt, OSError):
         progress.close()
         display.say(f"Finished work is saved in {place}. Run the same command again to go on.")
@@ -126,4 +136,9 @@ def _running(place: Any, leader: bool) -> "Iterator[Run]":
 
 def _flag_values() -> dict[str, Any]:
     ours = (defined for module, defined in flags.FLAGS.flags_by_module_dict().items() if not module.startswith("absl"))
-    return {flag.name: flag.value for defined in ours for flag in defined}
+    values = {flag.name: flag.value for defined in ours for flag in defined}
+    # JSON has no infinity, and the digests of tuned images are many.
+    values |= {
+        name: str(value) for name, value in values.items() if isinstance(value, float) and not math.isfinite(value)
+    }
+    return values | ({"tuned_on": f"{len(values['tuned_on'])} images"} if values.get("tuned_on") else {})

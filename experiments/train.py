@@ -66,7 +66,7 @@ def _train() -> None:
     def work(run: "Run") -> "Results":
         trained = training.train(model, data, method, schedule, held_out=HELD_OUT.value, run=run)
         assert run.folder is not None
-        if not (run.folder / "model").exists():
+        if not storage.is_saved(run.folder / "model"):
             jr.save(trained.model, os.fspath(run.folder / "model"))
         notes = [f"Saved epoch {trained.best_epoch}, the best on held-out images, as {run.folder.name}/model."]
         warnings = ["Held-out robustness collapsed (catastrophic overfitting), so training stopped early."]

@@ -6,8 +6,7 @@ usage: jaxrobust tune --model=M --data=D [--defense=codip --threat=linf:8/255 --
 Give images apart from those that you will evaluate: the flag file makes later runs refuse these. Default: 200.
 """
 
-import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -31,7 +30,6 @@ RADIUS = flags.DEFINE_float("radius", None, "With --sigmas: the radius that matt
 
 def _tune() -> None:
     job.start()
-    import numpy as np
 
     from jaxrobust import Threat
     from jaxrobust.data import held_out
@@ -39,7 +37,10 @@ def _tune() -> None:
 
     threat, sigmas = Threat.parse(THREAT.value), binary.numbers(SIGMAS)
     grid = tuning.Grid(
-        binary.numbers(ALPHAS), binary.numbers(GAMMAS), binary.numbers(TOP_KS, int), binary.numbers(RHOS)
+        _axis(ALPHAS, defense_flags.ALPHA),
+        _axis(GAMMAS, defense_flags.GAMMA),
+        _axis(TOP_KS, defense_flags.TOP_K, int),
+        _axis(RHOS, defense_flags.RHO),
     )
     model = model_flags.load()
     data = data_flags.require(model, labelled=True, default_n=200)
@@ -56,18 +57,24 @@ def _tune() -> None:
                 model, data, DEFENSE.value, threat, grid, settings=settings, max_clean_drop=MAX_DROP.value, run=run
             )
         if (chosen := results.summary["chosen"]) and folder.is_leader():
-            steps = {"codip_steps": settings.codip_steps} if "codip_alpha" in chosen else {}
-            lines = [f"--{name}={value}" for name, value in {**chosen, **steps}.items()]
-            folder.write_text(
-                run.folder / "tuned.flags", "\n".join([*lines, f"--tuned_on={os.fspath(run.folder)}", ""])
-            )
+            lines = [f"--{name}={value}" for name, value in {**_fixed_flags(), **chosen}.items()]
             results.summary["notes"].append(f"Chosen, and written to tuned.flags: {' '.join(lines)}")
-        seen = [
-            held_out.fingerprints(data.read(rows)) for rows in np.array_split(np.arange(len(data)), -(-len(data) // 64))
-        ]
-        return results._replace(summary={**results.summary, "tuned_on": [mark for part in seen for mark in part]})
+            lines.append(f"--tuned_on={','.join(held_out.all_fingerprints(data))}\n")
+            folder.write_text(run.folder / "tuned.flags", "\n".join(lines))
+        return results
 
     job.finish(work, defense_flags.digests(model, data, settings))
+
+
+def _axis(many: flags.FlagHolder, one: flags.FlagHolder, kind: type = float) -> list[Any]:
+    """The values to try. The defence's own flag fixes the setting."""
+    return binary.numbers(many, kind) or ([] if one.value is None else [one.value])
+
+
+def _fixed_flags() -> dict[str, Any]:
+    """The given flags that the chosen values were tuned under."""
+    names = "rho", "mix", "calibration", "calibration_split", "calibration_n", "codip_steps"
+    return {name: flags.FLAGS[name].value for name in names if flags.FLAGS[name].present}
 
 
 def main() -> None:

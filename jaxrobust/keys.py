@@ -15,6 +15,8 @@ def image_keys(key: Any, count: int) -> Any:
     if not hasattr(key, "dtype") or (key.dtype != np.uint32 and not _is_typed(key)):
         raise InputError(f"This needs a random key and got {key!r}. Pass key=jax.random.key(0).")
     raw = jax.random.key_data(key) if _is_typed(key) else key
+    if raw.shape[-1] != 2:
+        raise InputError("This key is not of JAX's default kind. Pass jax.random.key(0, impl='threefry2x32').")
     if raw.ndim == 1:
         return fold_in(raw[None], np.arange(count), np.zeros(count, np.int32))
     if len(raw) != count:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.interpreters import partial_eval
 
 from jaxrobust.compute import compiling, tiles
 from jaxrobust.compute.convolutions import fast_convolutions
@@ -19,6 +20,10 @@ from jaxrobust.keys import image_keys
 
 class Model(struct.PyTreeNode):
     """A classifier or a defended one. Subclasses write `forward`; arrays are leaves, and settings static."""
+
+    def __init_subclass__(cls) -> None:
+        # Identity, not fields, decides equality, so that a model hashes as a function does and `jax.jit` takes it.
+        super().__init_subclass__(eq=False)
 
     @property
     def randomized(self) -> bool:
@@ -96,16 +101,17 @@ def predictions(scores: Any) -> Any:
 
 
 class Function(Model):
-    """A user's function of images. It is randomized if it has a parameter named `key`."""
+    """A user's function of images. It is randomized if its scores depend on a parameter named `key`."""
 
     fn: jax.tree_util.Partial
     takes_key: bool = struct.field(pytree_node=False)
+    uses_key: bool = struct.field(pytree_node=False, default=False)
     # Compiled code is reused for equal static fields. This one changes with the values that `fn` closes over.
     fingerprint: object = struct.field(pytree_node=False, default=None)
 
     @property
     def randomized(self) -> bool:
-        return self.takes_key
+        return self.uses_key
 
     def forward(self, images: jax.Array, keys: jax.Array) -> jax.Array:
         if not self.takes_key:
@@ -124,6 +130,7 @@ def as_model(model: Model | Callable[..., Any], image_shape: tuple[int, ...]) ->
     images = jax.ShapeDtypeStruct((tiles.tile_size(image_shape), *image_shape[-3:]), jnp.float32)
     with compiling.counted_as_compiling():
         trace = jax.make_jaxpr(lambda *args: _forward(*args))(wrapped, (images, no_keys(images.shape[0])))
+    wrapped = wrapped.replace(uses_key=partial_eval.dce_jaxpr(trace.jaxpr, [True])[1][-1])
     if compiling.is_traced(trace.consts):
         return wrapped.replace(fingerprint=object())
     digest = hashlib.sha256(str(trace).encode())

@@ -20,6 +20,8 @@ from jaxrobust.runs.folder import is_leader, locate
 
 FORMAT = 1
 
+_METADATA = "_CHECKPOINT_METADATA"
+
 
 def save(model: Classifier, path: str | os.PathLike[str]) -> None:
     """Writes a new folder, which appears whole or not at all. Nothing is ever overwritten."""
@@ -27,24 +29,35 @@ def save(model: Classifier, path: str | os.PathLike[str]) -> None:
 
     if not isinstance(model, Classifier):
         raise InputError(f"Only a Classifier can be saved, not a {type(model).__name__}.")
-    folder = check_destination(path)
+    folder, unfinished = check_destination(path), _is_unfinished(locate(path))
     try:
         description = json.loads(json.dumps(_describe(model)))
     except TypeError as error:
         raise InputError(f"The model's kwargs must be plain JSON values to be saved: {error}.") from None
     folder.parent.mkdir(parents=True, exist_ok=True)
-    if folder.exists() and is_leader():
+    if folder.exists() and not unfinished and is_leader():
         folder.rmdir()
     with ocp.StandardCheckpointer() as checkpointer:
-        checkpointer.save(folder, _arrays(model), custom_metadata=description)
+        checkpointer.save(folder, _arrays(model), custom_metadata=description, force=unfinished)
 
 
 def check_destination(path: str | os.PathLike[str]) -> epath.Path:
     """The absolute path, if `save` may write there."""
     folder = locate(path)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and not _is_unfinished(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{path} already exists, and a model never replaces anything. Choose a new folder.")
     return folder
+
+
+def is_saved(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` holds a finished checkpoint."""
+    folder = locate(path)
+    return (folder / _METADATA).exists() and not _is_unfinished(folder)
+
+
+def _is_unfinished(folder: epath.Path) -> bool:
+    """A bucket cannot rename a folder, so there Orbax writes in place, and adds a marker at the end."""
+    return "://" in os.fspath(folder) and (folder / _METADATA).exists() and not (folder / "commit_success.txt").exists()
 
 
 def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Classifier:
@@ -54,7 +67,7 @@ def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Class
     folder = locate(path)
     if not folder.exists():
         raise InputError(f"There is no model at {path}. Check the path.")
-    if not (folder / "_CHECKPOINT_METADATA").exists():
+    if not is_saved(folder):
         raise InputError(f"{path} is not a saved model. For a PyTorch file, run `jaxrobust convert` first.")
     try:
         with ocp.StandardCheckpointer() as checkpointer:

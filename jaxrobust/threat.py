@@ -98,3 +98,8 @@ class Threat(struct.PyTreeNode):
             direction = l2_unit(jax.random.normal(direction_key, images.shape))
             offset = direction * length ** (1 / math.prod(images.shape[-3:]))
         return self.project(images + self.radius * offset, images)
+
+
+def as_threat(threat: Threat | str) -> Threat:
+    """A checked threat, from one or from its text."""
+    return Threat.parse(threat) if isinstance(threat, str) else threat.checked()

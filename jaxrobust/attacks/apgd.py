@@ -35,14 +35,15 @@ class _Schedule(NamedTuple):
 class Apgd(Search):
     """PGD with momentum, whose step starts at twice the radius and halves wherever progress stalls.
 
-    It returns the iterate with the highest margin. With `rank` above 1 it ignores `loss`, and pushes the label
-    out of the top `rank` classes.
+    It returns the iterate with the highest margin or, with `by_loss`, the highest loss. With `rank` above 1 it
+    ignores `loss`, and pushes the label out of the top `rank` classes.
     """
 
     loss: Any
     steps: Any = 100
     draws: int = struct.field(pytree_node=False, default=1)
     rank: int = struct.field(pytree_node=False, default=1)
+    by_loss: Any = False
 
     def run(self, model: Model, threat: Threat, image: jax.Array, goal: Goal) -> Found:
         start_key, model_key = jax.random.split(goal.key)
@@ -57,7 +58,8 @@ class Apgd(Search):
             point, last, best, schedule, found = state
             key = jax.random.fold_in(model_key, step) if model.randomized else model_key
             loss, margin, gradient = losses.probe(model, loss_fn, point, goal.label, key, self.draws, self.rank)
-            found = keep_best(found, point, margin, losses.is_blind(gradient))
+            better = jnp.where(self.by_loss, loss > best.loss, margin >= found.margin)
+            found = keep_best(found, point, margin, losses.is_blind(gradient), better)
             current = _Iterate(point, loss, gradient)
             best = choose((step == 0) | (loss > best.loss), current, best)
             schedule = schedule._replace(rises=schedule.rises + ((step > 0) & (loss > last.loss)))

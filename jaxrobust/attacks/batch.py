@@ -20,10 +20,12 @@ from jaxrobust.defenses.adaptive_bn import AdaptiveBN
 from jaxrobust.errors import InputError
 from jaxrobust.inputs import as_count, as_images, as_labels
 from jaxrobust.model import Model, predictions
-from jaxrobust.threat import Threat
+from jaxrobust.threat import Threat, as_threat
 
 COPIES = 10
 JOINT_STEPS = 20
+# A gradient through the statistics holds the activations of the whole batch: about 16 GB here, for a ResNet-50.
+_MOST_PIXELS = 160 * 224 * 224
 
 
 class Copies(Model):
@@ -47,7 +49,7 @@ def adapted_copies(
 
     Returns the attacked batch. `among` is a mask of the images to attack; the others come back unchanged.
     """
-    images, adaptive = as_images(images), _adaptive_layer(defense)
+    images, adaptive, threat = as_images(images), _adaptive_layer(defense), as_threat(threat)
     keys = keys_lib.image_keys(key, len(images))
     noisy = (compiling.run(_sample, threat, keys_lib.fold_in(keys, copy), images) for copy in range(COPIES))
     stats = [adaptive.frozen(np.asarray(batch)).batch_stats for batch in noisy]
@@ -67,9 +69,10 @@ def batch_worst_case(
     attacked batch has adapted it); adapted_copies; and statistics (all images move together, through the batch
     statistics, against the survivors). Each returned image is the point that broke it, within its own batch.
     """
-    images, adaptive, threat = as_images(images), _adaptive_layer(defense), threat.checked()
+    images, adaptive, threat = as_images(images), _adaptive_layer(defense), as_threat(threat)
     labels = as_labels(labels, len(images), defense.classes(images.shape))
     keys = np.asarray(keys_lib.image_keys(key, len(images)))
+    check_batch(len(images), images.shape)
     worst, margins = images.copy(), np.full(len(images), -np.inf, np.float32)
     broken_by = np.full(len(images), "", object)
 
@@ -144,16 +147,31 @@ def batch_poisoning(
     """
     images = as_images(images)
     labels = as_labels(labels, len(images), defense.classes(images.shape))
-    if as_count(poisoned, "The number of poisoned images") >= len(images):
-        raise InputError(f"{poisoned} poisoned images leave none untouched in a batch of {len(images)}. Give fewer.")
-    threat, keys = (threat or Threat("linf", 1.0)).checked(), np.asarray(keys_lib.image_keys(key, len(images)))
+    check_poisoned(poisoned, len(images))
+    threat, keys = as_threat(threat or "linf:1"), np.asarray(keys_lib.image_keys(key, len(images)))
     untouched = keys[:, 0].argsort().argsort() >= poisoned
     batch = np.where(untouched[:, None, None, None], images, compiling.run(_sample, threat, keys, images))
     if defense.depends_on_batch:
+        check_batch(len(images), images.shape)
         settings = as_count(steps, "steps"), threat.radius * max(0.05, 1 / steps)
         goal = labels, untouched, ~untouched
         batch = np.asarray(compiling.run(_joint, _adaptive_layer(defense), threat, images, batch, goal, *settings))
     return Poisoning(batch, untouched, *(predictions(defense.scores(x, keys)) == labels for x in (images, batch)))
+
+
+def check_batch(count: int, image_shape: tuple[int, ...]) -> None:
+    """Refuses a batch too large to differentiate through."""
+    most = _MOST_PIXELS // (image_shape[-3] * image_shape[-2])
+    if count > most:
+        raise InputError(
+            f"An attack through the statistics of {count} such images would run out of memory. "
+            f"Use a batch size of {most} or less, or only the transfer protocol."
+        )
+
+
+def check_poisoned(poisoned: int, count: int) -> None:
+    if as_count(poisoned, "The number of poisoned images") >= count:
+        raise InputError(f"{poisoned} poisoned images leave none untouched in a batch of {count}. Give fewer.")
 
 
 def _adaptive_layer(defense: Model) -> AdaptiveBN:

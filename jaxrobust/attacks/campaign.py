@@ -15,7 +15,7 @@ from jaxrobust.compute import compiling, tiles
 from jaxrobust.errors import InputError
 from jaxrobust.inputs import as_images, as_labels
 from jaxrobust.model import Model, as_model
-from jaxrobust.threat import Threat
+from jaxrobust.threat import Threat, as_threat
 
 Attacked = Model | Callable[..., Any]
 
@@ -66,7 +66,7 @@ class Campaign:
         self.model = as_model(model, self.images.shape)
         self.classes = self.model.classes(self.images.shape)
         self.labels = as_labels(labels, len(self.images), self.classes)
-        self.threat = Threat.parse(threat) if isinstance(threat, str) else threat.checked()
+        self.threat = as_threat(threat)
         self.keys = np.asarray(keys_lib.image_keys(key, len(self.images)))
         self.highest_loss, self.rank = highest_loss, rank
         if self.model.depends_on_batch:
@@ -126,7 +126,7 @@ class Campaign:
                 self.labels[owner], targets[owner, rounds].astype(np.int32), keys, self.points[owner] if warm else None
             )
             found = search.run_all(model, self.threat, self.images, goals, owner)
-            reached[owner, rounds] = self.offer(stage, found.point, owner, rounds, found.blind & (on is None))
+            reached[owner, rounds] = self.offer(stage, found.point, owner, rounds, found.blind)
         return reached
 
     def offer(self, stage: str, points: Any, owner: Any, rounds: Any = 0, blind: Any = False) -> np.ndarray:

@@ -28,7 +28,7 @@ class Pgd(Search):
             point, found = state
             key = jax.random.fold_in(model_key, step) if model.randomized else model_key
             _, margin, gradient = losses.probe(model, loss_fn, point, goal.label, key, self.draws)
-            found = keep_best(found, point, margin, losses.is_blind(gradient))
+            found = keep_best(found, point, margin, losses.is_blind(gradient), margin >= found.margin)
             return threat.step(point, gradient, self.step_size, image), found
 
         start = threat.sample(start_key, image), nothing_found(image)

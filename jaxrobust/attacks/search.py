@@ -58,7 +58,7 @@ def nothing_found(image: jax.Array) -> Found:
     return Found(image, jnp.float32(-jnp.inf), jnp.bool_(False))
 
 
-def keep_best(found: Found, point: jax.Array, margin: jax.Array, blind: Any = False) -> Found:
+def keep_best(found: Found, point: jax.Array, margin: jax.Array, blind: jax.Array, better: jax.Array) -> Found:
     """Records a visited point."""
-    point, margin = choose(margin >= found.margin, (point, margin), (found.point, found.margin))
+    point, margin = choose(better, (point, margin), (found.point, found.margin))
     return Found(point, margin, found.blind | blind)

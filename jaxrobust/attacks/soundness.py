@@ -10,6 +10,7 @@ HIDDEN_RANDOMNESS = (
     "Give the function a `key` parameter and draw from that."
 )
 RANDOMIZED = "The model gives random outputs, which this attack does not average over. Use autoattack's rand version."
+RAND_VERSION = "This is the rand version of AutoAttack, for randomized models: two APGD attacks, no FAB or Square."
 BATCH_DEPENDENT = "An image's scores depend on the rest of its batch. Put the model in evaluation mode."
 NOT_FINITE = "The model returns NaN scores for some clean images, which count as wrong."
 BLIND = (

@@ -43,6 +43,7 @@ def autoattack(
     if campaign.classes < 4:
         campaign.warnings.append(soundness.FEW_CLASSES)
     if version == "rand" or (version is None and campaign.model.randomized):
+        campaign.warnings.append(soundness.RAND_VERSION)
         campaign.attempt("apgd_ce", Apgd(int(Loss.CROSS_ENTROPY), draws=DRAWS))
         campaign.attempt("apgd_dlr", Apgd(int(Loss.DLR), draws=DRAWS))
         return campaign.result()

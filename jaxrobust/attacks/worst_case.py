@@ -116,7 +116,7 @@ def attack_defense(campaign: Campaign, base: Model, budget: Budget) -> None:
     """The stages after plain transfer."""
     defense, margin = campaign.model, int(Loss.MARGIN)
     targets = campaign.likeliest_targets(budget.targets, base.scores(campaign.images, campaign.keys))
-    campaign.attempt("highest_loss", Apgd(margin, _TRANSFER_STEPS, budget.draws), targets, on=base)
+    campaign.attempt("highest_loss", Apgd(margin, _TRANSFER_STEPS, budget.draws, by_loss=True), targets, on=base)
     for layer in layers(defense):
         if isinstance(layer, Codip) and layer.top_k is not None and layer.top_k < campaign.classes:
             campaign.attempt("topk", Apgd(margin, 100, budget.draws, layer.top_k), on=layer.model)

@@ -21,8 +21,9 @@ Kernel = Callable[[Any, Any], Any]
 
 # On CPU a tile is about this many pixels: enough to amortise the weights, few enough to stay in cache.
 _CPU_PIXELS = 8 * 32 * 32
-# What a gradient keeps for each pixel of input, in the largest common networks.
-_BYTES_PER_PIXEL = 200_000
+# What a gradient keeps for one image in the largest common networks: a WideResNet-70-16 for small images,
+# and for large ones a network that downsamples early.
+_LEAST_BYTES, _BYTES_PER_PIXEL = 2**28, 8000
 
 
 def cores() -> int:
@@ -43,7 +44,8 @@ def tile_size(image_shape: tuple[int, ...]) -> int:
     pixels, device = math.prod(image_shape[-3:-1]), jax.local_devices()[0]
     if device.platform == "cpu":
         return int(np.clip(_CPU_PIXELS // pixels, 2, 64))
-    fitting = device.memory_stats()["bytes_limit"] / (pixels * _BYTES_PER_PIXEL)
+    memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
+    fitting = memory / max(_LEAST_BYTES, pixels * _BYTES_PER_PIXEL)
     return 2 ** int(np.clip(np.log2(fitting), 0, 9))
 
 

@@ -1,7 +1,7 @@
 """Keeps the images that a defence was calibrated or tuned on apart from those that it is judged on."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -18,16 +18,20 @@ def sample(data: Dataset, count: int, seed: int) -> np.ndarray:
 
 def fingerprints(images: np.ndarray) -> list[str]:
     """A short hash of each image at 8 bits."""
-    return [hashlib.sha256(image.tobytes()).hexdigest()[:24] for image in np.round(images * 255).astype(np.uint8)]
+    return [hashlib.sha256(image.tobytes()).hexdigest()[:16] for image in np.round(images * 255).astype(np.uint8)]
+
+
+def all_fingerprints(data: Dataset) -> Iterator[str]:
+    """The fingerprint of each image, in order."""
+    for start in range(0, len(data), _ROWS_AT_ONCE):
+        yield from fingerprints(data.read(np.arange(start, min(start + _ROWS_AT_ONCE, len(data)))))
 
 
 def check_apart(data: Dataset, used: Collection[str], purpose: str) -> None:
     """Refuses `data` if it holds an image whose fingerprint is in `used`."""
-    for start in range(0, len(data), _ROWS_AT_ONCE):
-        rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(data)))
-        for row, fingerprint in zip(rows, fingerprints(data.read(rows)), strict=True):
-            if fingerprint in used:
-                raise InputError(
-                    f"Image {data.ids[row]} of the data was also used for {purpose}, so the result would be too "
-                    f"favourable. Use other images for {purpose}, such as the training set, or skip with --offset."
-                )
+    for name, fingerprint in zip(data.ids, all_fingerprints(data), strict=True):
+        if fingerprint in used:
+            raise InputError(
+                f"Image {name} of the data was also used for {purpose}, so the result would be too favourable. "
+                f"Use other images for {purpose}, or skip these with --offset."
+            )

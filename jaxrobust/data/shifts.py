@@ -21,9 +21,10 @@ class Shift(NamedTuple):
 
     name: str
     level: float
+    spelling: str = ""  # Of the level, so that a row is labelled as the user wrote it.
 
     def __str__(self) -> str:
-        return f"{self.name}:{self.level:.12g}"
+        return f"{self.name}:{self.spelling or format(self.level, '.12g')}"
 
 
 def parse(texts: Sequence[str]) -> list[Shift]:
@@ -36,7 +37,7 @@ def parse(texts: Sequence[str]) -> list[Shift]:
                 sigma = float(level)
             except ValueError:
                 raise InputError(f"The shift {text!r} needs a noise level. Write it as gaussian:0.25.") from None
-            shifts.append(Shift(name, as_sigma(sigma)))
+            shifts.append(Shift(name, as_sigma(sigma), level))
         elif name in (*corrupted.NAMES, "all") and level in ("", *corrupted.SEVERITIES):
             names = corruptions.NAMES if name == "all" else [name]
             shifts += [Shift(each, int(severity)) for each in names for severity in level or corrupted.SEVERITIES]

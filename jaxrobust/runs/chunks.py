@@ -18,6 +18,7 @@ from jaxrobust.runs.stage import Stage
 
 # The most that a chunk's images may take in host memory, unless the caller sets its size.
 _CHUNK_BYTES = 2**27
+_CHUNK_IMAGES = 1024
 # Forward passes that each lane does in a chunk, for each image of a tile: some tens of seconds.
 _CHUNK_WORK = 5000
 _ADAPTIVE_BATCH = 500
@@ -60,7 +61,7 @@ class Run:
         return keys_lib.fold_in(seed[None], positions, np.zeros(len(positions), np.int32))
 
     def plan(self, data: Dataset, cost: float, fewest_waves: int = 1) -> list[np.ndarray]:
-        """Chunks for a job that treats images alone, at `cost` forward passes each.
+        """This host's chunks for a job that treats images alone, at `cost` forward passes each.
 
         The first are small, so that the time left is known early. A job that drops images as it goes asks for
         several waves of tiles, so that the lanes stay full.
@@ -68,10 +69,15 @@ class Run:
         wave = len(tiles.lanes()) * tiles.tile_size(data.image_shape)
         size = int(wave * np.clip(_CHUNK_WORK / cost, fewest_waves, 64))
         size -= size % wave if size > wave else 0
-        size = max(1, min(size, _CHUNK_BYTES // (4 * math.prod(data.image_shape))))
-        size = self.batch_size or min(size, -(-len(data) // jax.process_count()))
+        size = self.batch_size or max(1, min(size, _CHUNK_IMAGES, _CHUNK_BYTES // (4 * math.prod(data.image_shape))))
         first = size if self.batch_size or size < 4 * wave else size // 4
-        return np.split(np.arange(len(data)), np.arange(first, len(data), size))
+        # Hosts may differ in their lanes, so their shares must not depend on the chunk size.
+        (rows,) = self.share(np.array_split(np.arange(len(data)), jax.process_count()))
+        return np.split(rows, np.arange(first, len(rows), size))
+
+    def share(self, parts: list[np.ndarray]) -> list[np.ndarray]:
+        """This host's turns of a list that all hosts agree on."""
+        return parts[jax.process_index() :: jax.process_count()]
 
     def batches(self, data: Dataset) -> list[np.ndarray]:
         """Shuffled batches of nearly equal size, for a job whose answer depends on an image's companions."""
@@ -79,10 +85,10 @@ class Run:
         return [np.sort(rows) for rows in np.array_split(order, -(-len(data) // (self.batch_size or _ADAPTIVE_BATCH)))]
 
     def stage(self, name: str, job: Job, data: Dataset, plan: list[np.ndarray]) -> Stage:
-        """Runs `job` on this host's share of the unfinished chunks, then waits for the other hosts' share."""
+        """Runs `job` on what is unfinished of this host's `plan`, then waits for the other hosts."""
         stage = Stage(name, len(data), self.folder)
         self.progress(name, stage.refresh(), len(data))
-        mine = [rows[~stage.done[rows]] for rows in plan[jax.process_index() :: jax.process_count()]]
+        mine = [rows[~stage.done[rows]] for rows in plan]
         for images, rows in _prefetched(data, [rows for rows in mine if rows.size]):
             chunk = Chunk(
                 images, None if data.labels is None else data.labels[rows], self.keys(data.positions[rows]), rows

@@ -21,7 +21,7 @@ from jaxrobust.runs.chunks import Chunk, Run
 from jaxrobust.runs.prediction import classify, plan_for
 from jaxrobust.runs.results import Results, accuracy_row
 from jaxrobust.runs.stage import Stage
-from jaxrobust.threat import Threat
+from jaxrobust.threat import Threat, as_threat
 
 PROTOCOLS = ("transfer", "worst_case", "poisoning")
 _LABELS = ("defense", "attack", "threat", "protocol", "shift")
@@ -32,6 +32,7 @@ TRANSFER_NOTE = (
     "transfer attacks only the undefended model, as the CODIP paper does. It is an upper bound: "
     "a defence's real robustness is at most its worst_case row."
 )
+CALIBRATED_NOTE = "adaptive_bn is frozen on the calibration images, and does not adapt to the shifts."
 GENERATED_NOTE = "Generated corruptions resemble the published files, but their figures are not comparable with those."
 
 
@@ -40,6 +41,7 @@ class Evaluation:
     """What to measure. Attacks and shifts get separate rows, and are not crossed.
 
     Attributes:
+      threats: one given as text keeps that spelling in the rows.
       attack_options: further arguments of the attack, such as `surrogates`.
       published: opens the published files of a corruption. Without it, corruptions are generated.
       effort: scales the budget of `worst_case`.
@@ -50,7 +52,7 @@ class Evaluation:
     settings: DefenseSettings = DefenseSettings()  # noqa: RUF009
     attack: str = "autoattack"
     attack_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    threats: Sequence[Threat] = ()
+    threats: Sequence[Threat | str] = ()
     protocols: Sequence[str] = ("transfer", "worst_case")
     shifts: Sequence[shifts_lib.Shift] = ()
     published: Callable[[shifts_lib.Shift], Dataset] | None = None
@@ -66,7 +68,7 @@ class Evaluation:
         if not self.defenses:
             raise InputError("There is no defence to evaluate. Name at least one, such as none.")
         Budget.for_model(model, image_shape, self.effort)
-        norms = dict.fromkeys([threat.checked().norm for threat in self.threats] or ["linf"])
+        norms = dict.fromkeys([as_threat(threat).norm for threat in self.threats] or ["linf"])
         return {
             norm: {name: defend(model, name, image_shape, self.settings, norm) for name in self.defenses}
             for norm in norms
@@ -86,20 +88,37 @@ def evaluate(model: Classifier, data: Dataset, what: Evaluation, run: Run | None
         raise InputError("An evaluation needs labels. For unlabelled images, use predict.")
     by_norm = what.models(model, data.image_shape)
     models = next(iter(by_norm.values()))
+    _check_batches(run, data, models, what)
+    # An adapted figure under a shift means little without the unadapted one beside it.
+    unadapted = {"none": model} if what.shifts and any("adaptive_bn" in name for name in models) else {}
+    models = models if "none" in models else {**unadapted, **models}
     shifted = {shift: _shifted(data, shift, what, run.seed) for shift in what.shifts}
     measured = [_accuracy(run, defended, data, defense=name) for name, defended in models.items()]
     pace = {m.row["defense"]: m.row["seconds"] / len(data) for m in measured}
-    for threat in dict.fromkeys(threat.checked() for threat in what.threats):
-        measured += _under_attack(run, model, by_norm[threat.norm], data, threat, what, pace)
+    for label, threat in {str(given).strip(): as_threat(given) for given in what.threats}.items():
+        measured += _under_attack(run, model, by_norm[threat.norm], data, threat, label, what, pace)
     if "poisoning" in what.protocols:
         measured += [_poisoned(run, name, m, data, what) for name, m in models.items() if "adaptive_bn" in name]
-    # An adapted figure under a shift means little without the unadapted one beside it.
-    baseline = {"none": model} if any("adaptive_bn" in name for name in models) else {}
     for shift, (open_images, source) in shifted.items():
         images = open_images()
-        for name, defended in {**baseline, **models}.items():
+        for name, defended in models.items():
             measured.append(_accuracy(run, defended, images, defense=name, shift=str(shift), source=source))
-    return _collect(measured, data, model.classes(data.image_shape))
+    results = _collect(measured, data, model.classes(data.image_shape))
+    if unadapted and what.settings.calibration is not None:
+        results.summary["notes"].append(CALIBRATED_NOTE)
+    return results
+
+
+def _check_batches(run: Run, data: Dataset, models: dict[str, Model], what: Evaluation) -> None:
+    """Refuses now what would otherwise fail after the attacks."""
+    sizes, poisoning = [len(rows) for rows in run.batches(data)], "poisoning" in what.protocols
+    if poisoning and not any("adaptive_bn" in name for name in models):
+        raise InputError("The poisoning protocol measures adaptive_bn. Add that to the defences.")
+    if poisoning:
+        batch.check_poisoned(what.poisoned, min(sizes))
+    differentiates = poisoning or (what.threats and "worst_case" in what.protocols)
+    if differentiates and any(model.depends_on_batch for model in models.values()):
+        batch.check_batch(max(sizes), data.image_shape)
 
 
 def _shifted(data: Dataset, shift: shifts_lib.Shift, what: Evaluation, seed: int) -> tuple[Callable[[], Dataset], str]:
@@ -146,6 +165,7 @@ def _under_attack(
     models: dict[str, Model],
     data: Dataset,
     threat: Threat,
+    label: str,
     what: Evaluation,
     pace: dict[str, float],
 ) -> Iterator[_Measured]:
@@ -155,7 +175,7 @@ def _under_attack(
         wrong = predictions(model.scores(result.images, chunk.keys)) != chunk.labels
         return result._replace(broken_by=np.where(wrong & (result.broken_by == ""), what.attack, result.broken_by))
 
-    labels = {"attack": what.attack, "threat": str(threat)}
+    labels = {"attack": what.attack, "threat": label}
     direct = {"defense": "none", **labels, "protocol": "direct"}
     stage = _attack_stage(run, attack, data, plan_for(run, model, data, _ATTACK_COST, 16), direct, keep=True)
     attacked = dataclasses.replace(data, read=stage.images)
@@ -196,7 +216,7 @@ def _poisoned(run: Run, name: str, model: Model, data: Dataset, what: Evaluation
         return {"untouched": result.untouched, "before": result.correct_before, "correct": result.correct_after}
 
     labels = {"defense": name, "attack": f"{what.poisoned} crafted", "threat": "linf:1", "protocol": "poisoning"}
-    stage = run.stage(_title(labels), job, data, run.batches(data))
+    stage = run.stage(_title(labels), job, data, run.share(run.batches(data)))
     untouched = stage["untouched"]
     row = accuracy_row(stage["correct"][untouched], stage.seconds, **labels)
     row["accuracy_before"] = float(stage["before"][untouched].mean())

@@ -98,7 +98,20 @@ def claim(path: str | os.PathLike[str], identity: Mapping[str, Any]) -> Iterator
             raise InputError(f"The first host could not use {folder}. Its error says why.")
         if not (folder / _IDENTITY).exists():
             raise InputError(f"This host does not see {folder}. Give all hosts one shared folder, such as a bucket.")
-        yield folder
+        try:
+            yield folder
+        except InputError:
+            # A run that was refused before it saved anything must not block the corrected command.
+            if is_leader() and not any(
+                _holds_files(item) for item in folder.iterdir() if item.name not in (_IDENTITY, _LOCK)
+            ):
+                (folder / "checkpoints").rmtree(missing_ok=True)
+                (folder / _IDENTITY).unlink()
+            raise
+
+
+def _holds_files(path: epath.Path) -> bool:
+    return not path.is_dir() or any(map(_holds_files, path.iterdir()))
 
 
 def _take(folder: epath.Path, identity: dict[str, Any], stack: contextlib.ExitStack) -> None:

@@ -12,9 +12,9 @@ from jaxrobust.runs.stage import Stage
 
 
 def plan_for(run: Run, model: Model, data: Dataset, cost: float = 1, fewest_waves: int = 1) -> list[np.ndarray]:
-    """The chunks of a job that takes `cost` runs of `model` for each image."""
+    """This host's chunks of a job that takes `cost` runs of `model` for each image."""
     if model.depends_on_batch:
-        return run.batches(data)
+        return run.share(run.batches(data))
     return run.plan(data, cost * model.cost(data.image_shape), fewest_waves)
 
 

@@ -21,6 +21,7 @@ from jaxrobust.runs import certification
 from jaxrobust.runs.chunks import Chunk, Run
 from jaxrobust.runs.prediction import classify, plan_for
 from jaxrobust.runs.results import Results, accuracy_row
+from jaxrobust.smoothing.certify import check_settings
 from jaxrobust.threat import Threat
 
 _TARGETS, _STEPS = 3, 40
@@ -135,7 +136,9 @@ def _transfers(model: Classifier, chunk: Chunk, threat: Threat) -> dict[str, Any
     targets = campaign.likeliest_targets(_TARGETS).astype(np.int32)
     owner = np.arange(len(targets)).repeat(targets.shape[1])
     goals = Goal(campaign.labels[owner], targets.reshape(-1), campaign.keys[owner])
-    found = Apgd(int(losses.Loss.MARGIN), _STEPS).run_all(model, campaign.threat, campaign.images, goals, owner)
+    found = Apgd(int(losses.Loss.MARGIN), _STEPS, by_loss=True).run_all(
+        model, campaign.threat, campaign.images, goals, owner
+    )
     return {
         "images": found.point.reshape(*targets.shape, *chunk.images.shape[1:]),
         "robust": (found.margin.reshape(targets.shape) <= 0).all(1),
@@ -175,6 +178,8 @@ def tune_sigma(
     run, s = run or Run(), settings or DefenseSettings()
     arrays: dict[str, np.ndarray] = {}
     rows, frontier = [], []
+    for sigma in sigmas:
+        check_settings(sigma, samples, 0.001, [radius or 0])
     for sigma in dict.fromkeys(sigmas):
         adapted = s.calibration is not None
         frozen = certification.adapt_to_noise(model, s.calibration, sigma, s.rho, s.mix, run.seed) if adapted else model

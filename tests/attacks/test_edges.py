@@ -99,6 +99,16 @@ def test_masked_gradients_are_flagged_and_beaten(name):
     assert not result.robust[0.8 * THREAT.radius > DISTANCE].any()
 
 
+def test_only_a_key_that_matters_makes_a_model_randomized():
+    assert not jr.as_model(lambda x, key=None: LINEAR(x), X.shape).randomized
+    assert not jr.as_model(jax.jit(toys.classifier()), X.shape).randomized
+    assert jr.as_model(jax.jit(lambda x, key: LINEAR(x) + jax.random.normal(key, (5,))), X.shape).randomized
+
+
+def test_a_blind_transfer_attack_is_flagged():
+    assert soundness.BLIND in run("mifgsm", model=rounding).warnings
+
+
 def host_noise(images):
     shape = jax.ShapeDtypeStruct((len(images), 5), jnp.float32)
     return LINEAR(images) + jax.pure_callback(lambda: np.random.default_rng().random(shape.shape, np.float32), shape)

@@ -3,12 +3,14 @@ import errno
 import os
 
 import chex
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrobust as jr
+from jaxrobust.compute import tiles
 from jaxrobust.runs import folder
 from jaxrobust.runs.chunks import Run
 from tests import toys
@@ -38,6 +40,25 @@ def test_plans_cover_each_image_once_and_no_batch_is_left_tiny(count, batch_size
         chex.assert_trees_all_equal(np.sort(np.concatenate(plan)), np.arange(count))
         assert all(0 < len(rows) <= (batch_size or count) for rows in plan)
     assert np.ptp([len(rows) for rows in run.batches(data)]) <= 1
+
+
+def test_unequal_hosts_cover_every_image_once(monkeypatch):
+    data, shares = dataclasses.replace(DATA, ids=np.arange(1000)), []
+    monkeypatch.setattr(jax, "process_count", lambda: 3)
+    for host in range(3):
+        monkeypatch.setattr(jax, "process_index", lambda host=host: host)
+        monkeypatch.setattr(tiles, "cores", lambda host=host: host + 1)
+        shares += Run().plan(data, 600)
+    chex.assert_trees_all_equal(np.concatenate(shares), np.arange(1000))
+
+
+def test_a_refused_run_does_not_block_its_correction(tmp_path):
+    with pytest.raises(jr.InputError, match="too few"), folder.claim(tmp_path, {"n": 0}):
+        raise jr.InputError("too few")
+    with pytest.raises(jr.InputError, match="later"), folder.claim(tmp_path, {"n": 1}) as place:
+        run_stage(place, 5)
+        raise jr.InputError("later")
+    assert (tmp_path / "run.json").exists()
 
 
 def test_a_stage_resumes_with_another_chunk_size_and_repeats_no_work(tmp_path):

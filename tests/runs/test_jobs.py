@@ -38,6 +38,7 @@ def test_rows_are_not_crossed_and_agree_with_the_library(data):
     )
     results = jr.evaluate(model, data, what)
     assert [(row["defense"], row["attack"], row["protocol"], row["shift"]) for row in results.rows] == [
+        ("none", "none", "direct", "none"),
         ("adaptive_bn", "none", "direct", "none"),
         ("adaptive_bn", "pgd", "transfer", "none"),
         ("none", "none", "direct", "gaussian:0.1"),
@@ -45,7 +46,7 @@ def test_rows_are_not_crossed_and_agree_with_the_library(data):
     ]
     attacked = jr.pgd(model, X, data.labels, THREAT, key=toys.KEY).images
     chex.assert_trees_all_equal(
-        results.arrays["prediction_1"], toys.labels_of(jr.adapt_bn(model, attacked, 0.5), attacked)
+        results.arrays["prediction_2"], toys.labels_of(jr.adapt_bn(model, attacked, 0.5), attacked)
     )
 
 
@@ -68,7 +69,7 @@ def test_noise_has_its_sigma_and_ignores_the_chunk(data):
 
 def test_shift_names():
     assert len(shifts.parse(["all"])) == 75
-    assert [str(shift) for shift in shifts.parse(["Fog:3", "gaussian:.250", "fog:3"])] == ["fog:3", "gaussian:0.25"]
+    assert [str(shift) for shift in shifts.parse(["Fog:3", "gaussian:1.0", "fog:3"])] == ["fog:3", "gaussian:1.0"]
     for text in ("fog:6", "fog:12", "gaussian", "gaussian:25", "rain"):
         with pytest.raises(jr.InputError):
             shifts.parse([text])
@@ -105,6 +106,15 @@ def test_tuning_reads_every_k_off_one_sweep(data):
     (chosen,) = (entry for entry in lossless if found.summary["chosen"].items() <= entry.items())
     assert chosen["robust"] == max(entry["robust"] for entry in lossless)
     assert chosen["on_frontier"]
+
+
+def test_threats_keep_their_spelling_and_late_failures_come_early(data):
+    what = jr.Evaluation(attack="mifgsm", threats=["l2:1.0"])
+    assert jr.evaluate(toys.classifier(), data, what).rows[1]["threat"] == "l2:1.0"
+    with pytest.raises(jr.InputError, match="none untouched"):
+        jr.evaluate(toys.classifier(), data, jr.Evaluation(["adaptive_bn"], protocols=["poisoning"], poisoned=30))
+    with pytest.raises(jr.InputError, match="never certify"):
+        tuning.tune_sigma(toys.classifier(), data, [0.05, 1], radius=2)
 
 
 def test_one_sigma_is_chosen_for_all_images(data):
