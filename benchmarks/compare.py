@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tabulate
-from absl import app, flags
+from absl import app, flags, logging
 from flax import traverse_util
 
 import jaxrobust as jr
@@ -123,6 +123,7 @@ def version(side, python):
 
 
 def main(_):
+    logging.set_verbosity(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         export(jr.load(MODEL.value), Path(scratch, "weights.npz"))
         for name in CHOSEN.value:

@@ -50,7 +50,7 @@ class Model(struct.PyTreeNode):
 
     def tile_size(self, image_shape: tuple[int, ...]) -> int:
         """How many images, of a shape that ends in (height, width, channels), to give `forward` at once."""
-        return tiles.tile_size(image_shape)
+        return tiles.tile_size(image_shape, sum(np.size(leaf) for leaf in jax.tree.leaves(self)))
 
     def forward(self, images: jax.Array, keys: jax.Array) -> jax.Array:
         """Scores (batch, classes) for traced float32 images, with a raw key for each. Nothing is checked."""

@@ -12,6 +12,13 @@ import jax
 
 from jaxrobust.compute.convolutions import fast_convolutions
 
+CPU_OPTIONS = {
+    # XLA stops at 256-bit vectors unless asked.
+    "xla_cpu_prefer_vector_width": 512,
+    # The default order prepares every layer's kernel first, in gigabytes that each call must map afresh.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
 
 @dataclasses.dataclass
 class Stopwatch:
@@ -57,10 +64,9 @@ def is_traced(*trees: Any) -> bool:
 
 
 @functools.cache
-def _jitted(kernel: Callable[..., Any], wide_vectors: bool = False) -> Any:
-    # XLA stops at 256-bit vectors unless asked; the rest is worth about 5%. Only a whole program takes options.
-    options = {"xla_cpu_prefer_vector_width": 512} if wide_vectors else None
-    return jax.jit(fast_convolutions(kernel, winograd=True), compiler_options=options)
+def _jitted(kernel: Callable[..., Any], cpu_program: bool = False) -> Any:
+    # Only a whole program takes options.
+    return jax.jit(fast_convolutions(kernel, winograd=True), compiler_options=CPU_OPTIONS if cpu_program else None)
 
 
 def compiled(kernel: Callable[..., Any], *args: Any) -> Callable[..., Any]:

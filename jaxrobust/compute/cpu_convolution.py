@@ -21,6 +21,8 @@ _LAYOUT = ("NHWC", "HWIO", "NHWC")
 _FULL_WIDTH = 32
 # Newer XLA pays a fixed cost for each row of output. It shows when the row is fewer multiplications than this.
 _SHORT_ROW = 250_000 if jax.__version_info__ >= (0, 11) else 0
+# Rearranging an input pays only while it fits in cache.
+_CACHED_VALUES = 2**20
 
 
 def convolve(lhs: jax.Array, rhs: jax.Array, *, winograd: bool, **params: Any) -> jax.Array:
@@ -88,7 +90,8 @@ def _dense(x: jax.Array, w: jax.Array, strides: tuple[int, ...], padding: Paddin
     if strides != (1, 1) or not 0 <= min(padding[1]) <= max(padding[1]) < w.shape[1] <= 7:
         return _direct(x, w, strides, padding)
     pixels = int(np.clip(_FULL_WIDTH // w.shape[3], 1, 8))
-    return (_side_by_side if x.shape[2] * w.size < _SHORT_ROW else _packed)(x, w, padding, pixels)
+    join = x.shape[2] * w.size < _SHORT_ROW and x.size <= _CACHED_VALUES
+    return (_side_by_side if join else _packed)(x, w, padding, pixels)
 
 
 def _packed(x: jax.Array, w: jax.Array, padding: Padding, pixels: int) -> jax.Array:

@@ -21,6 +21,8 @@ Kernel = Callable[[Any, Any], Any]
 
 # On CPU a tile is about this many pixels: enough to amortise the weights, few enough to stay in cache.
 _CPU_PIXELS = 8 * 32 * 32
+# More weights than this are read from memory for each tile, so tiles double.
+_CACHED_WEIGHTS = 4_000_000
 # What a gradient keeps for one image in the largest common networks: a WideResNet-70-16 for small images,
 # and for large ones a network that downsamples early.
 _LEAST_BYTES, _BYTES_PER_PIXEL = 2**28, 8000
@@ -39,11 +41,11 @@ def lanes() -> list[Any]:
     return [devices[lane % len(devices)] for lane in range(max(cores(), len(devices)))]
 
 
-def tile_size(image_shape: tuple[int, ...]) -> int:
-    """Rows in a tile, for images whose shape ends in (height, width, channels)."""
+def tile_size(image_shape: tuple[int, ...], weights: int = 0) -> int:
+    """Rows in a tile, for images whose shape ends in (height, width, channels), and a model of `weights`."""
     pixels, device = math.prod(image_shape[-3:-1]), jax.local_devices()[0]
     if device.platform == "cpu":
-        return int(np.clip(_CPU_PIXELS // pixels, 2, 64))
+        return int(np.clip(_CPU_PIXELS // pixels, 2, 64)) * (2 if weights > _CACHED_WEIGHTS else 1)
     memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
     fitting = memory / max(_LEAST_BYTES, pixels * _BYTES_PER_PIXEL)
     return 2 ** int(np.clip(np.log2(fitting), 0, 9))

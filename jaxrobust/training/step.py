@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxrobust.classifier import Classifier
+from jaxrobust.compute.compiling import CPU_OPTIONS
 from jaxrobust.compute.convolutions import fast_convolutions
 from jaxrobust.training.methods import Method, cross_entropy
 
@@ -102,4 +103,4 @@ def make_step(
         variables = {**model.variables, "params": optax.apply_updates(model.params, updates), "batch_stats": stats}
         return model.replace(variables=variables), state, metrics
 
-    return jax.jit(step, compiler_options={"xla_cpu_prefer_vector_width": 512} if on_cpu else None)
+    return jax.jit(step, compiler_options=CPU_OPTIONS if on_cpu else None)
