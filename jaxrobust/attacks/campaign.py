@@ -21,6 +21,8 @@ Attacked = Model | Callable[..., Any]
 
 # A randomized model is judged on this many fresh draws, so that one chance mistake does not end the attack.
 _CHECK_DRAWS = 10
+# After the first round few images break, so searches for this many rounds of tiles are started together.
+_WAVES_AHEAD = 16
 
 
 class AttackResult(NamedTuple):
@@ -116,7 +118,7 @@ class Campaign:
         while done < targets.shape[1] and self.threat.radius > 0:
             due = among[:, done:] & (~self.broken | self._unattacked)[:, None]
             # With few images left, later rounds run ahead to fill the machine. `offer` drops what was not needed.
-            width = max(1, int((due.sum(0).cumsum() <= (4 * wave if done else wave)).sum()))
+            width = max(1, int((due.sum(0).cumsum() <= (_WAVES_AHEAD * wave if done else wave)).sum()))
             rounds, owner = np.nonzero(due[:, :width].T)
             rounds, done = rounds + done, done + width
             if not owner.size:

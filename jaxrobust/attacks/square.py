@@ -15,7 +15,7 @@ from jaxrobust.threat import Threat, l2_unit
 
 _FIRST_AREA = 0.8
 _HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000])
-# Broken images leave the work after each stretch of this many queries.
+# Broken images leave the work after each stretch of at most this many queries.
 _STRETCH = 250
 
 
@@ -31,43 +31,45 @@ class Square(Search):
 
     def run_all(self, model: Model, threat: Threat, images: Any, goals: Goal, owner: Any) -> Found:
         points, margins = images[owner], np.full(len(owner), -np.inf, np.float32)
-        for first in range(0, self.queries + 1, _STRETCH):
-            live = np.flatnonzero(margins <= 0)
-            if not live.size:
-                break
-            shared = self, model, threat, first, min(first + _STRETCH, self.queries + 1)
-            rows, index = ((goals, points, margins), images), (live, owner[live])
-            points[live], margins[live] = tiles.map_rows(_stretch, shared, rows, model.tile_size(images.shape), index)
+        asked, tile = np.zeros(len(owner), np.int32), model.tile_size(images.shape)
+        length = -(-(self.queries + 1) // -(-(self.queries + 1) // _STRETCH))
+        while (live := np.flatnonzero((margins <= 0) & (asked <= self.queries))).size:
+            # Only full rounds of tiles run, for the images that are furthest behind, so that no lane idles.
+            spare = len(live) % (tile * len(tiles.lanes()))
+            live = live[np.argsort(asked[live], kind="stable")][: len(live) - spare or None]
+            rows, index = ((goals, points, margins, asked), images), (live, owner[live])
+            points[live], margins[live] = tiles.map_rows(_stretch, (self, model, threat, length), rows, tile, index)
+            asked[live] += length
         return Found(points, margins, np.zeros(len(owner), bool))
 
 
-def _stretch(shared: tuple[Square, Model, Threat, Any, Any], rows: Any) -> tuple[jax.Array, jax.Array]:
-    square, model, threat, first, last = shared
+def _stretch(shared: tuple[Square, Model, Threat, Any], rows: Any) -> tuple[jax.Array, jax.Array]:
+    square, model, threat, length = shared
     start, change = (_stripes, _flip_square) if threat.norm == "linf" else (_grid_of_bumps, _move_mass)
 
-    def search(goal: Goal, point: jax.Array, margin: jax.Array, image: jax.Array) -> Any:
+    def search(goal: Goal, point: jax.Array, margin: jax.Array, first: jax.Array, image: jax.Array) -> Any:
         start_key, change_key, model_key = jax.random.split(goal.key, 3)
         opening = threat.project(image + threat.radius * start(start_key, image.shape), image)
         opening = opening if goal.start is None else goal.start
         dice = jax.random.uniform(jax.random.fold_in(change_key, first), (_STRETCH, 5 + image.shape[2]))
 
-        def query(number: jax.Array, state: tuple[jax.Array, jax.Array]) -> Any:
-            point, margin = state
+        def query(turn: jax.Array, state: tuple[jax.Array, jax.Array]) -> Any:
+            (point, margin), number = state, first + turn
             area = _FIRST_AREA * 0.5 ** ((number - 1) * square.pace > _HALVINGS).sum()
             side = jnp.round(jnp.sqrt(area * image.shape[0] * image.shape[1])).astype(jnp.int32)
-            trial = jnp.where(number == 0, opening, change(point, image, threat, side, dice[number - first]))
+            trial = jnp.where(number == 0, opening, change(point, image, threat, side, dice[turn]))
             key = jax.random.fold_in(model_key, number) if model.randomized else model_key
 
             def margin_at(key: jax.Array) -> jax.Array:
                 return losses.margin(model.forward(trial[None], key[None])[0], goal.label).astype(jnp.float32)
 
             new = losses.average_over_draws(margin_at, model, key, square.draws)
-            return choose((number == 0) | (new > margin), (trial, new), state)
+            return choose((number == 0) | ((new > margin) & (number <= square.queries)), (trial, new), state)
 
-        return jax.lax.fori_loop(first, last, query, (point, margin))
+        return jax.lax.fori_loop(0, length, query, (point, margin))
 
-    (goals, points, margins), images = rows
-    return jax.vmap(search)(goals, points, margins, images)
+    state, images = rows
+    return jax.vmap(search)(*state, images)
 
 
 def _window(shape: tuple[int, ...], side: jax.Array, dice: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -40,7 +40,11 @@ KERNELS = {
     "fab": searching(fab.Fab()),
     "admix": searching(transfer.Admix(10, X)),
     "l2t": searching(transfer.L2t(10, X, 2)),
-    "square": lambda model: (square._stretch, (square.Square(), model, THREAT, 0, 9), ((GOALS, X, X[:, 0, 0, 0]), X)),
+    "square": lambda model: (
+        square._stretch,
+        (square.Square(), model, THREAT, 9),
+        ((GOALS, X, X[:, 0, 0, 0], INDICES), X),
+    ),
     "statistics": lambda model: (
         batch._joint,
         jr.AdaptiveBN.create(model),
