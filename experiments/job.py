@@ -1,6 +1,7 @@
 """The flags and the steps around every long job: devices, the output folder, resuming, and the results."""
 
 import contextlib
+import functools
 import math
 import os
 import signal
@@ -46,8 +47,10 @@ _INCIDENTAL = {
     "model", "recipe", "weights", "data", "calibration", "surrogates", "corrupted_data", "tuned_on", "pictures",
 }  # fmt: skip
 
+_signals: list[int] = []
 
-def start(cpu_devices: int | None = None, precision: str | None = None) -> None:
+
+def start(cpu_devices: int | None = None, precision: str | None = None, defer_signals: bool = False) -> None:
     """Configures JAX. It must come before any other use of it."""
     import jax
     import platformdirs
@@ -56,7 +59,8 @@ def start(cpu_devices: int | None = None, precision: str | None = None) -> None:
 
     if not OUT.value:
         raise InputError("Give an output folder with --out.")
-    signal.signal(signal.SIGTERM, _terminate)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, functools.partial(_on_signal, defer_signals and not DISTRIBUTED.value))
     jax.config.update("jax_default_matmul_precision", precision or PRECISION.value)
     if CACHE.value is not None or "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         cache = str(Path(platformdirs.user_cache_dir("jaxrobust"))) if CACHE.value is None else CACHE.value
@@ -80,8 +84,19 @@ def start(cpu_devices: int | None = None, precision: str | None = None) -> None:
             ) from None
 
 
-def _terminate(*_: Any) -> None:
-    binary.leave("\nStopped by SIGTERM. Finished work is saved; the same command resumes.", 143)
+def _on_signal(defer: bool, number: int, _: Any) -> None:
+    """Exits at once, since finished chunks are on disk and an exception raised here can be swallowed by a finalizer.
+
+    Training has state to save, so it goes on to its next report of progress, or to a second signal.
+    """
+    _signals.append(number)
+    if not defer or len(_signals) > 1:
+        os.write(2, f"{_stopped(number)}\n".encode())
+        os._exit(128 + number)
+
+
+def _stopped(number: int) -> str:
+    return f"\nStopped by {signal.Signals(number).name}. Finished work is saved: run the same command again to go on."
 
 
 def finish(work: "Callable[[Run], Results]", digests: dict[str, Callable[[], Any]], **used: Any) -> None:
@@ -118,15 +133,21 @@ def _running(place: Any, leader: bool) -> "Iterator[Run]":
     from jaxrobust.runs.chunks import Run
 
     progress = display.Progress()
+
+    def report(stage: str, done: int, total: int) -> None:
+        progress(stage, done, total)
+        if _signals:
+            binary.leave(_stopped(_signals[0]), 128 + _signals[0])
+
     try:
-        yield Run(place, SEED.value, BATCH_SIZE.value, *((progress, display.say) if leader else ()))
+        yield Run(place, SEED.value, BATCH_SIZE.value, *((report, display.say) if leader else ()))
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         raise InputError(
             "The device ran out of memory. Free it, or start in a new folder with a lower --batch_size."
         ) from error
-    except (KeyboardInterrupt, OSError):
+    except OSError:
         progress.close()
         display.say(f"Finished work is saved in {place}. Run the same command again to go on.")
         raise

@@ -41,7 +41,7 @@ def _train() -> None:
     from jaxrobust.training.loop import GROUP
 
     batch_size = job.BATCH_SIZE.value or 128
-    job.start(cpu_devices=max(1, min(cores(), batch_size // GROUP)))
+    job.start(cpu_devices=max(1, min(cores(), batch_size // GROUP)), defer_signals=True)
 
     import jaxrobust as jr
     from jaxrobust import storage, training

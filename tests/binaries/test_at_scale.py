@@ -58,17 +58,16 @@ def test_a_run_survives_every_way_of_being_stopped(shop, unbroken, tmp_path):
         for process in (second, first):
             process.kill()
             process.communicate()
-    for stop, code, advice in (
-        (signal.SIGKILL, -9, ""),
-        (signal.SIGTERM, 143, "resumes"),
-        (signal.SIGINT, 130, "again"),
-    ):
+    for stop, code in ((signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)):
+        # Dropping all but the first chunks leaves plenty of work to interrupt.
+        for path in sorted(tmp_path.glob("chunks/*/*.npz"), key=lambda path: path.stat().st_mtime_ns)[2:]:
+            path.unlink()
         saved = {path: path.stat().st_mtime_ns for path in tmp_path.glob("chunks/*/*.npz")}
         process = shop.start(*line)
         await_chunks(process, tmp_path, len(saved) + 1)
         process.send_signal(stop)
         _, err = process.communicate(timeout=100)
-        assert (process.returncode, advice in err, "Traceback" in err) == (code, True, False)
+        assert (process.returncode, "same command" in err, "Traceback" in err) == (code, code > 0, False)
         assert all(path.stat().st_mtime_ns == written for path, written in saved.items())
     shop.run(*line, devices=2)
     assert shop.verdicts(tmp_path) == unbroken["evaluate"]
@@ -82,3 +81,17 @@ def test_fine_tuning_agrees_on_one_device_and_on_two_hosts(shop, tmp_path):
     one, two = (jr.load(tmp_path / name / "model") for name in ("one", "two"))
     chex.assert_trees_all_close(one.variables, two.variables, atol=1e-5)
     assert (one.params["fc"]["kernel"] != shop.model.params["fc"]["kernel"]).all()
+
+
+def test_training_saves_its_step_at_sigterm(shop, tmp_path):
+    process = shop.start(
+        "train", "--method=ordinary", "--epochs=9999", "--batch_size=2", "--held_out=5", f"--out={tmp_path}"
+    )
+    try:
+        next(line for line in process.stderr if "Epoch 2" in line)
+        process.terminate()
+        _, err = process.communicate(timeout=100)
+    finally:
+        process.kill()
+    assert (process.returncode, "Traceback" in err) == (143, False)
+    assert max(int(path.name) for path in (tmp_path / "checkpoints").iterdir()) >= 32
