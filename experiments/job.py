@@ -157,7 +157,7 @@ def _running(place: Any, leader: bool) -> "Iterator[Run]":
 
 def _flag_values() -> dict[str, Any]:
     ours = (defined for module, defined in flags.FLAGS.flags_by_module_dict().items() if not module.startswith("absl"))
-    values = {flag.name: flag.value for defined in ours for flag in defined}
+    values: dict[str, Any] = {flag.name: flag.value for defined in ours for flag in defined}
     # JSON has no infinity, and the digests of tuned images are many.
     values |= {
         name: str(value) for name, value in values.items() if isinstance(value, float) and not math.isfinite(value)

@@ -68,8 +68,8 @@ def _stretch(shared: tuple[Square, Model, Threat, Any], rows: Any) -> tuple[jax.
 
         return jax.lax.fori_loop(0, length, query, (point, margin))
 
-    state, images = rows
-    return jax.vmap(search)(*state, images)
+    (goals, points, margins, asked), images = rows
+    return jax.vmap(search)(goals, points, margins, asked, images)
 
 
 def _window(shape: tuple[int, ...], side: jax.Array, dice: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
