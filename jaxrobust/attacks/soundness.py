@@ -37,6 +37,11 @@ def check_model(model: Model, images: np.ndarray, keys: np.ndarray, scores: np.n
     return warnings
 
 
+def check_square(broken_by: np.ndarray) -> list[str]:
+    """What it means if Square, run after the white-box attacks, still broke an image."""
+    return [SQUARE_WINS] if (broken_by == "square").any() else []
+
+
 def depends_on_companions(model: Model, images: np.ndarray, keys: np.ndarray) -> bool:
     """Whether the first image's scores change when another image joins it."""
     image, pair = images[:1], keys[[0, 0]]

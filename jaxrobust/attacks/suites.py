@@ -89,5 +89,4 @@ def fast(
 
 def _check_with_square(campaign: Campaign, square: Square, among: Any = True) -> None:
     campaign.attempt("square", square, among=among)
-    if (campaign.broken_by == "square").any():
-        campaign.warnings.append(soundness.SQUARE_WINS)
+    campaign.warnings += soundness.check_square(campaign.broken_by)

@@ -20,6 +20,7 @@ from jaxrobust.threat import Threat
 
 _TRANSFER_STEPS = 40
 _DRAWS = 4
+_UNROLLED_STEPS = 4
 # A gradient through CODIP's unrolled steps costs about this many runs of the defence.
 _UNROLLED_COST = 4
 
@@ -54,7 +55,8 @@ class Budget(NamedTuple):
         def afford(passes: int, least: int, most: int) -> int:
             return max(1, round(effort * int(np.clip(passes // cost, least, most))))
 
-        unrolled = afford(0, 4, 4) if any(isinstance(layer, Codip) for layer in layers(model)) else 0
+        has_codip = any(isinstance(layer, Codip) for layer in layers(model))
+        unrolled = max(1, round(effort * _UNROLLED_STEPS)) if has_codip else 0
         return cls(TARGETS, afford(1000, 10, 100), afford(40, 1, 4), unrolled, afford(5000, 20, 5000), draws)
 
     def passes(self, model: Model, image_shape: tuple[int, ...]) -> int:
@@ -134,8 +136,7 @@ def attack_defense(campaign: Campaign, base: Model, budget: Budget) -> None:
     square = Square(budget.queries, max(1, 5000 // budget.queries), budget.draws)
     campaign.attempt("square", square, among=stuck)
     campaign.attempt("square", square, among=~stuck, warm=True)
-    if (campaign.broken_by == "square").any():
-        campaign.warnings.append(soundness.SQUARE_WINS)
+    campaign.warnings += soundness.check_square(campaign.broken_by)
 
 
 def layers(model: Model) -> list[Defense]:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -126,10 +127,13 @@ def train(
     history = np.zeros((schedule.epochs, 4), np.float32)
     start = _State(np.array(0), model.variables, jax.jit(optimizer.init)(model.params), model.variables, history)
 
+    @functools.lru_cache(maxsize=1)
+    def order(epoch: int) -> np.ndarray:
+        return np.random.default_rng((run.seed, epoch)).permutation(rows)
+
     def load(number: int) -> step_lib.Batch:
         epoch, position = divmod(number, per_epoch)
-        order = np.random.default_rng((run.seed, epoch)).permutation(rows)
-        chosen = order[position * schedule.batch_size :][: schedule.batch_size]
+        chosen = order(epoch)[position * schedule.batch_size :][: schedule.batch_size]
         return shard(data, chosen, (run.seed, number), mesh)
 
     with _checkpoints(run, start) as (state, save), concurrent.futures.ThreadPoolExecutor(1) as reader:
